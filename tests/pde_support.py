@@ -122,7 +122,7 @@ def solved(name):
 
 def equations_for(field, truth):
     """The true equations, tied to the field's grid."""
-    from uqsindy.library.pde import resolve_field
+    from uqsindy.library.field.library import resolve_field
 
     basis = resolve_field(uq.Terms([term for each in truth.values() for term in each]), field)
     return uq.Equations(

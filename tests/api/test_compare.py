@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import uqsindy as uq
-from uqsindy.results.scores import forecast_scores
+from uqsindy.results.forecasts.scores import forecast_scores
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,9 @@ from arviz_stats.base import array_stats
 from support import assert_recovers, found, measure, says
 
 import uqsindy as uq
-from uqsindy.inference import compiled, seeding
-from uqsindy.inference.chain import Chain
+from uqsindy.inference import seeding
+from uqsindy.inference.mcmc.chain import Chain
+from uqsindy.numerics import compiled
 
 LOTKA_VOLTERRA = {"u": {"u": 1.0, "u*v": -0.1}, "v": {"v": -1.5, "u*v": 0.075}}
 
@@ -107,7 +108,7 @@ def test_a_fit_stopped_early_is_unreliable_and_says_what_to_do(predators):
 
 
 def test_the_cap_on_draws_is_reported(predators, monkeypatch):
-    monkeypatch.setattr("uqsindy.inference.sampling.affordable", lambda *_: 40)
+    monkeypatch.setattr("uqsindy.inference.mcmc.sampling.affordable", lambda *_: 40)
     with pytest.warns(uq.ConvergenceWarning, match="Pass draws="):
         assert not uq.fit(predators.model).reliable
 

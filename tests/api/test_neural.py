@@ -5,8 +5,8 @@ import pytest
 from scipy.integrate import odeint
 
 import uqsindy as uq
-from uqsindy.inference.neural import rough_visits
-from uqsindy.model.neural import Block, Layer, with_network
+from uqsindy.neural.gates import rough_visits
+from uqsindy.neural.network import Layer, Units, with_network
 
 T = np.linspace(0, 15, 121)
 
@@ -105,7 +105,7 @@ def test_what_is_known_stays_and_a_stated_scale_spares_the_weights():
     visits = rough_visits(model)
     layer = Layer.over(visits.variables, [0, 1])
     sd = np.linspace(0.1, 1, len(layer.offsets))
-    extended = with_network(model, layer, visits, [Block([1], sd)])
+    extended = with_network(model, layer, visits, [Units([1], sd)])
     expected = np.append(np.full(5, 7.0), sd * model.scales.rate[1])
     np.testing.assert_allclose(extended.coefficient_prior.scale, expected)
     assert extended.structure.offset.reshape(-1, 2)[2, 1] == -0.15

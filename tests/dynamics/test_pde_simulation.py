@@ -14,7 +14,7 @@ from pde_support import (
 )
 
 import uqsindy as uq
-from uqsindy.dynamics.pde_domain import Domain
+from uqsindy.dynamics.field.domain import Domain
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 HEAT = {"u": {"u_xx": 0.1}}

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
 import uqsindy as uq
-from uqsindy.dynamics import adaptive
-from uqsindy.dynamics.simulate import simulate
+from uqsindy.dynamics.ode import adaptive
+from uqsindy.dynamics.ode.simulate import simulate
 from uqsindy.library.basis import resolve
 
 QUADRATIC = resolve(uq.Polynomial(2), ["x", "y"])

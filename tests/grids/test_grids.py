@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 
-from uqsindy.grids.noise import noise_level, relative_variance, roughness
-from uqsindy.grids.smoothing import coarsen, survey
-from uqsindy.grids.splines import spline_fit, weak_matrices
-from uqsindy.grids.stencils import derivative_matrix, differentiate, interpolation_matrix
+from uqsindy.numerics.noise import noise_level, relative_variance, roughness
+from uqsindy.numerics.smoothing import coarsen, survey
+from uqsindy.numerics.splines import spline_fit, weak_matrices
+from uqsindy.numerics.stencils import derivative_matrix, differentiate, interpolation_matrix
 from uqsindy.regression.derivatives import FiniteDifference
 
 

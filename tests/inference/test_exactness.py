@@ -132,7 +132,7 @@ def test_the_posterior_matches_enumeration(exact, name, method):
 
 def test_supports_outside_the_atlas_get_their_share(exact, monkeypatch):
     monkeypatch.setattr(
-        "uqsindy.inference.atlas.Atlas.explore",
+        "uqsindy.inference.charts.atlas.Atlas.explore",
         lambda atlas: setattr(atlas, "supports", {atlas.best.mode.switches.tobytes(): atlas.best}),
     )
     _, posterior, inclusion = exact("dirac")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp
 
-from uqsindy.inference.neural import OPEN_CHANCE, SIZES, Setting, weigh_patterns
+from uqsindy.neural.gates import OPEN_CHANCE, SIZES, Setting, weigh_patterns
 
 
 @given(st.integers(0, 1000))

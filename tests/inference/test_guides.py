@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uqsindy.inference.guides import Guide
-from uqsindy.inference.svi import GUIDES
+from uqsindy.inference.variational.guides import Guide
+from uqsindy.inference.variational.svi import GUIDES
 
 
 @pytest.mark.parametrize("kind", GUIDES)

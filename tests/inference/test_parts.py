@@ -9,11 +9,11 @@ from scipy import stats
 from support import measure
 
 import uqsindy as uq
-from uqsindy.inference.pieces import halves
-from uqsindy.inference.proposals import Scatter
+from uqsindy.inference.charts.pieces import halves
+from uqsindy.inference.charts.proposals import Proposal
 from uqsindy.inference.settle import settle
-from uqsindy.inference.subsets import LinearEvidence
-from uqsindy.model.switches import SwitchPrior
+from uqsindy.model.priors.switches import SwitchPrior
+from uqsindy.search.subsets import LinearEvidence
 
 
 @given(st.integers(0, 10**6))
@@ -50,20 +50,20 @@ def atlas():
 
 
 def test_a_charts_weight_is_its_jacobian_times_its_windows(atlas):
-    chart, size = atlas.pieces[0].chart._replace(wall=np.zeros(1)), atlas.layout.size
-    assert chart.bend.any() and chart.stretch.any() and atlas.layout.local.size == 14
+    chart, size = atlas.pieces[0].chart._replace(wall=np.zeros(1)), atlas.positions.size
+    assert chart.bend.any() and chart.stretch.any() and atlas.positions.local.size == 14
     for z in 1.5 * np.random.default_rng(0).standard_normal((20, size)):
         up, down = (chart.apply(np, z + step * np.eye(size))[0] for step in (1e-6, -1e-6))
         # With no wall, a mirrored coefficient's two preimages share its mass evenly.
         assert chart.apply(np, z)[1] == pytest.approx(np.linalg.slogdet((up - down) / 2e-6)[1] - np.log(2), abs=1e-5)
-        assert (chart.apply(np, z)[0][atlas.layout.signed] >= 0).all()
+        assert (chart.apply(np, z)[0][atlas.positions.signed] >= 0).all()
 
 
 def test_the_windows_of_two_halves_sum_to_one(atlas):
     whole = atlas.pieces[0]
     with np.errstate(all="ignore"):
         parts = halves(atlas.density, whole, np.random.default_rng(0))
-    z = np.random.default_rng(1).standard_normal((50, atlas.layout.size))
+    z = np.random.default_rng(1).standard_normal((50, atlas.positions.size))
     shares = [
         np.exp(whole.chart._replace(cuts=part.chart.cuts).apply(np, z)[1] - whole.chart.apply(np, z)[1])
         for part in parts
@@ -74,11 +74,11 @@ def test_the_windows_of_two_halves_sum_to_one(atlas):
 
 @pytest.mark.parametrize("end", [2, 5, 9])
 def test_draws_of_z_follow_their_stated_density(end):
-    scatter = Scatter.of(SimpleNamespace(size=10, shared=9, lead=6), long_tails=True)
+    proposal = Proposal.of(SimpleNamespace(size=10, shared=9, lead=6), long_tails=True)
     ends = np.full(200_000, end)
-    z = scatter.draw(np.random.default_rng(0), ends)
+    z = proposal.draw(np.random.default_rng(0), ends)
     # Reweighted to any lighter density, the draws must give that density's mass and moments.
-    weights = np.exp(stats.norm.logpdf(z).sum(axis=1) - scatter.log_density(z, ends))
+    weights = np.exp(stats.norm.logpdf(z).sum(axis=1) - proposal.log_density(z, ends))
     values = weights[:, None] * np.column_stack([np.ones(len(z)), z**2])
     assert (abs(values.mean(axis=0) - 1) < 4.5 * stats.sem(values)).all()
     assert z[:, max(end, 3) - 1].std() > 2

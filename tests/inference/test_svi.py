@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 import uqsindy as uq
 from uqsindy.inference.importance import importance_sample
 from uqsindy.inference.settle import settle
-from uqsindy.inference.svi import GUIDES, Variational
+from uqsindy.inference.variational.svi import GUIDES, Variational
 
 T = np.linspace(0, 2, 25)
 Y = np.exp(-0.6 * T) + np.random.default_rng(3).normal(0, 0.08, len(T))

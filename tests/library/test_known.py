@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import uqsindy as uq
 from uqsindy.library.basis import resolve
 from uqsindy.library.distributions import decode
-from uqsindy.library.structure import Structure, structure
+from uqsindy.library.known.structure import Structure, structure
 
 SIR = resolve(uq.Polynomial(2), ["S", "I", "R"])
 

@@ -5,8 +5,8 @@ from pde_support import heat, skewed_diffusion
 
 import uqsindy as uq
 from uqsindy.library.expressions import evaluate
-from uqsindy.library.pde import FieldBasis, resolve_field
-from uqsindy.library.pde_algebra import Jet, unbiased
+from uqsindy.library.field.algebra import Jet, unbiased
+from uqsindy.library.field.library import FieldBasis, resolve_field
 
 
 def two_fields():

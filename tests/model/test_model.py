@@ -14,9 +14,9 @@ from support import measure, solve
 
 import uqsindy as uq
 from uqsindy.inference.density import Density
-from uqsindy.model.noise import FAMILIES
-from uqsindy.model.slabs import PERCENT, slab_distribution
-from uqsindy.model.switches import POOL_WEIGHT, Switches, SwitchPrior
+from uqsindy.model.families import FAMILIES
+from uqsindy.model.priors.slabs import PERCENT, slab_distribution
+from uqsindy.model.priors.switches import POOL_WEIGHT, Switches, SwitchPrior
 
 T = np.linspace(0, 6, 25)
 SPIRAL = measure(lambda t, x, y: [y - 0.2 * x, -x], [1, 0], T, 0.05)
@@ -25,9 +25,9 @@ XI = np.array([[-0.2, -1.0], [1.0, 0.0]])
 
 def log_likelihood(model, **values):
     """The model's pointwise log likelihood at Ξ = XI, with the other quantities given in the user's units."""
-    density, unknowns = Density(model), model.joint.unknowns
-    theta = unknowns.place(np.zeros(density.layout.size), **values)
-    theta[density.layout.roles["slab"]] = XI.ravel() / model.coefficient_prior.scale
+    density, unknowns = Density(model), model.space.unknowns
+    theta = unknowns.place(np.zeros(density.positions.size), **values)
+    theta[density.positions.roles["slab"]] = XI.ravel() / model.coefficient_prior.scale
     return density.outputs(theta[None], 1, "pointwise")[0][0]
 
 

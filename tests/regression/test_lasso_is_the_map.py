@@ -7,7 +7,7 @@ from pde_support import burgers, noisy
 from scipy.optimize import minimize
 
 import uqsindy as uq
-from uqsindy.regression.problem import Problem
+from uqsindy.regression.sparse.problem import Problem
 
 
 def logistic():

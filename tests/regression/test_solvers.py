@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uqsindy as uq
-from uqsindy.regression.problem import Problem
-from uqsindy.regression.subsets import stand_ins
+from uqsindy.regression.sparse.problem import Problem
+from uqsindy.regression.sparse.subsets import stand_ins
 
 XI = np.array([0, 1.5, 0, 0, -2, 0, 0.7, 0])
 

@@ -6,9 +6,9 @@ from pde_support import BURGERS, CARRIED, burgers, noisy, solved
 
 import uqsindy as uq
 from uqsindy.library.basis import resolve
-from uqsindy.library.pde import resolve_field
-from uqsindy.regression.separable import SeparableTests
-from uqsindy.regression.starts import starting_guesses
+from uqsindy.library.field.library import resolve_field
+from uqsindy.regression.field.separable import SeparableTests
+from uqsindy.regression.ode.starts import starting_guesses
 from uqsindy.regression.whitened import WhitenedSystem, whitened_system
 
 SPIRAL = {"x": {"x": -0.1, "y": 1}, "y": {"x": -1, "y": -0.1}}

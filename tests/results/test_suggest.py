@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import entr, logsumexp
 
 import uqsindy as uq
-from uqsindy.results.suggest import bhattacharyya, information_bound
+from uqsindy.results.forecasts.suggest import bhattacharyya, information_bound
 
 T, SIGMA = np.linspace(0, 4, 30), 0.01
 LIBRARY = uq.Terms(["x", "sin(x)"])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import uqsindy as uq
+from uqsindy.results.display.sections import Probability, estimate
 from uqsindy.results.draws import rank_models
-from uqsindy.results.layout import Probability, estimate
 
 
 def raw(posterior, name):

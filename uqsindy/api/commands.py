@@ -16,9 +16,9 @@ import numpy as np
 import uqsindy as uq
 
 from ..data.names import listed
-from ..results.forecast import check_probability
+from ..results.forecasts.forecast import check_probability
+from ..results.forecasts.trajectories import forecast_times
 from ..results.storage import check_writable, replacing
-from ..results.trajectories import forecast_times
 
 TABLE_OPTIONS = ("time", "states", "inputs", "run", "long", "errors", "sheet", "decimal", "date_format")
 FIT_OPTIONS = ("noise", "form", "process_noise", "time_order", "hidden", "method", "guide", "chains", "draws", "seed")

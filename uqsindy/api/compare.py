@@ -12,8 +12,8 @@ from scipy.special import softmax
 
 from ..data.runs import Data, with_runs
 from ..errors import DataError, ModelError
+from ..results.forecasts.scores import forecast_scores
 from ..results.posterior import Posterior
-from ..results.scores import forecast_scores
 from .fit import fit
 
 

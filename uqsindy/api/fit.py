@@ -13,18 +13,18 @@ from tqdm import tqdm
 from ..data.names import listed
 from ..errors import ConvergenceWarning, ModelError
 from ..inference.accuracy import TOLERANCE, accurate, solver_error, with_finer_steps
-from ..inference.atlas import Atlas
+from ..inference.charts.atlas import Atlas
 from ..inference.draws import Draws
 from ..inference.importance import importance_sample
-from ..inference.nuts import Nuts
-from ..inference.sampling import sample
+from ..inference.mcmc.nuts import Nuts
+from ..inference.mcmc.sampling import sample
 from ..inference.settle import settle
-from ..inference.svi import GUIDES, Variational
+from ..inference.variational.svi import GUIDES, Variational
 from ..model.model import Model
-from ..model.priors import Prior
+from ..model.priors.stated import Prior
+from ..results.checks.verdicts import verdicts
 from ..results.inference_data import inference_data
 from ..results.posterior import Posterior
-from ..results.verdicts import verdicts
 
 METHODS = ("nuts", "svi", "gaussian")
 MOST_DRAWS = 2_000_000

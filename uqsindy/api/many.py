@@ -17,8 +17,8 @@ from tqdm.auto import tqdm
 
 from ..data.runs import Data, with_runs
 from ..errors import DataError
-from ..grids.threads import usable_cores
 from ..model.model import Model
+from ..numerics.threads import usable_cores
 from ..results.posterior import Posterior
 from .fit import fit
 

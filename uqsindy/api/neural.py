@@ -11,11 +11,11 @@ from threadpoolctl import threadpool_limits
 from ..data.names import as_list, position
 from ..data.runs import Data
 from ..errors import ConvergenceWarning, DataError, ModelError
-from ..inference.neural import rough_visits, screen
 from ..model.model import Model
-from ..model.neural import Layer
-from ..model.priors import SpikeSlab
-from ..results.neural import NeuralFit
+from ..model.priors.stated import SpikeSlab
+from ..neural.gates import rough_visits, screen
+from ..neural.network import Layer
+from ..neural.result import NeuralFit
 from .fit import check_sampling, fit
 
 MOST_GATES, MOST_WEIGHTS = 6, 600

@@ -7,14 +7,14 @@ from ..data.field import Field
 from ..data.runs import Data
 from ..dynamics.equations import Equations
 from ..errors import DataError, ModelError
-from ..grids.threads import one_thread
 from ..library.basis import resolve
+from ..library.field.library import resolve_field
 from ..library.libraries import Polynomial
-from ..library.pde import resolve_field
+from ..numerics.threads import one_thread
 from ..regression.derivatives import Derivative
 from ..regression.forms import check_linear, noisy_system, pointwise_system
 from ..regression.report import SolverPaths, notes_on
-from ..regression.solvers import Solver, as_solver
+from ..regression.sparse.solvers import Solver, as_solver
 
 
 def sindy(

@@ -10,7 +10,7 @@ from ..data.names import listed, position
 from ..data.runs import Run, input_samples
 from ..errors import DataError
 from ..library.basis import Basis
-from .grid import check_range
+from .ode.cells import check_range
 
 _FUNCTION_SAMPLES = 4001
 

@@ -10,8 +10,8 @@ import numpy as np
 from ..data.runs import Data
 from ..errors import ModelError
 from ..library.expressions import evaluate, symbols_in
+from ..library.field.library import FieldBasis
 from ..library.parsing import parse
-from ..library.pde import FieldBasis
 from . import notation
 from .arguments import input_series, output_times, recorded_inputs, start_state
 
@@ -73,7 +73,7 @@ class Equations:
             **options: `rtol`, the relative error allowed in a step; for fields, their solver's options.
         """
         if self._is_field:
-            from .pde import simulate_equations
+            from .field.simulate import simulate_equations
 
             if inputs:
                 raise ModelError("Equations for fields take no inputs. Leave inputs= out.")
@@ -81,7 +81,7 @@ class Equations:
         t, start = output_times(t), start_state(self.basis, x0)
         forcing = input_series(self.basis, self._fitted_inputs() if inputs is None else inputs, t)
 
-        from .simulate import simulate
+        from .ode.simulate import simulate
 
         settings: dict[str, Any] = {"rtol": 1e-9, "max_steps": 5_000_000} | options
         inner = list(self.parameters.values())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .atlas import Atlas
+from .charts.atlas import Atlas
 from .density import Density
 from .importance import weighted_draws
 from .seeding import MOST_STEPS

@@ -9,30 +9,30 @@ import numpy as np
 from numpyro.infer.util import compute_log_probs
 
 from ..model.assembly import assemble
-from ..model.likelihoods import Joint, Prediction
+from ..model.likelihoods import Prediction, StateSpace
 from ..model.model import Model
-from .compiled import Compiled
-from .layout import Layout
+from ..model.priors.positions import Positions
+from ..numerics.compiled import Compiled
 
 
-def score(joint: Joint, theta: jax.Array, switches: jax.Array) -> tuple[jax.Array, jax.Array, Prediction]:
+def score(space: StateSpace, theta: jax.Array, switches: jax.Array) -> tuple[jax.Array, jax.Array, Prediction]:
     """The log joint density of θ, the log density of each measurement, and the prediction behind them."""
-    values, log_jacobian = joint.unknowns.constrain(jnp, theta, switches)
+    values, log_jacobian = space.unknowns.constrain(jnp, theta, switches)
     predictions = []
-    by_site, _ = compute_log_probs(lambda: predictions.append(joint()), (), {}, values, sum_log_prob=False)
+    by_site, _ = compute_log_probs(lambda: predictions.append(space()), (), {}, values, sum_log_prob=False)
     total = log_jacobian + sum(part.sum() for part in by_site.values())
     return jnp.where(jnp.isfinite(total), total, -jnp.inf), by_site["y"], predictions[0]
 
 
-def _evaluate(bound: tuple[Joint, jax.Array], thetas: jax.Array, switches: jax.Array) -> dict[str, jax.Array]:
-    joint, last_nodes = bound
+def _evaluate(bound: tuple[StateSpace, jax.Array], thetas: jax.Array, switches: jax.Array) -> dict[str, jax.Array]:
+    space, last_nodes = bound
 
     def one(theta: jax.Array, switches: jax.Array) -> dict[str, jax.Array]:
-        log_joint, pointwise, (loc, sd, path) = score(joint, theta, switches)
+        log_joint, pointwise, (loc, sd, path) = score(space, theta, switches)
         outputs = {"log_joint": log_joint, "pointwise": pointwise, "loc": loc, "sd": sd}
         if path is None:
             return outputs
-        return outputs | {"states": path[:, : joint.unknowns.x0.known.shape[1]], "ends": path[last_nodes]}
+        return outputs | {"states": path[:, : space.unknowns.x0.known.shape[1]], "ends": path[last_nodes]}
 
     return jax.vmap(one)(thetas, switches)
 
@@ -46,9 +46,9 @@ class Density:
     """
 
     def __init__(self, model: Model, refinement: int = 1) -> None:
-        self.model, self.layout = model, Layout.of(model)
-        self.joint = model.joint if refinement == 1 else assemble(model, refinement)
-        self.data = self.joint.likelihood.data
+        self.model, self.positions = model, Positions.of(model)
+        self.space = model.space if refinement == 1 else assemble(model, refinement)
+        self.data = self.space.likelihood.data
         self.linked = self.data.noise.link(self.data.y)
         nodes, (terms, states) = len(self.data.y), model.basis.allowed.shape
         if model.system is None:
@@ -62,8 +62,8 @@ class Density:
             self.runs, self.cost = [slice(0, nodes)], 2 + 0.001 * nodes * terms * states
         self.batch = 40 if self.cost < 40 else 16 if self.cost < 1000 else 8
         last_nodes = np.array([run.stop - 1 for run in self.runs])
-        shapes = (self.batch, self.layout.size), (self.batch, len(self.layout.switched))
-        self._kernel = Compiled(_evaluate, (self.joint, last_nodes), *map(np.zeros, shapes))
+        shapes = (self.batch, self.positions.size), (self.batch, len(self.positions.switched))
+        self._kernel = Compiled(_evaluate, (self.space, last_nodes), *map(np.zeros, shapes))
 
     @property
     def is_cheap(self) -> bool:
@@ -74,7 +74,7 @@ class Density:
         """The named outputs, one batch of draws at a time."""
         count = len(thetas)
         padded = np.minimum(np.arange(-(-count // self.batch) * self.batch), count - 1)
-        switches = np.broadcast_to(switches, (count, len(self.layout.switched)))[padded].astype(float)
+        switches = np.broadcast_to(switches, (count, len(self.positions.switched)))[padded].astype(float)
         thetas = thetas[padded]
         for start in range(0, count, self.batch):
             outputs = self._kernel(thetas[start : start + self.batch], switches[start : start + self.batch])

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from arviz_stats.base import array_stats
 
-from .algebra import log_sum_exp, normalised
-from .atlas import Atlas
+from ..numerics.algebra import log_sum_exp, normalised
+from .charts.atlas import Atlas
+from .charts.pieces import shares
+from .charts.proposals import Located, locate
 from .draws import Draws
-from .pieces import shares
-from .proposals import Located, locate
 
 _WORST_PARETO_K = 0.7
 _LARGEST_SHARE = 0.01
@@ -42,19 +42,19 @@ class Weighted(NamedTuple):
 
 
 def weighted_draws(atlas: Atlas, count: int, rng: np.random.Generator, warp: Warp | None = None) -> Weighted:
-    pieces, density, scatter = atlas.pieces, atlas.density, atlas.scatter
+    pieces, density, proposal = atlas.pieces, atlas.density, atlas.proposal
     chances = shares(pieces)
     which = rng.choice(len(pieces), count, p=chances)
-    base = scatter.draw(rng, ends := atlas.ends[which])
+    base = proposal.draw(rng, ends := atlas.ends[which])
     z, log_det = (base, 0.0) if warp is None else warp(which, base)
     points = locate(density, [piece.chart for piece in pieces], which, z)
-    log_weights = points.log_density + log_det - scatter.log_density(base, ends) - np.log(chances[which])
+    log_weights = points.log_density + log_det - proposal.log_density(base, ends) - np.log(chances[which])
     return Weighted(points, np.maximum(np.nan_to_num(log_weights, nan=-np.inf), -1e300))
 
 
 def affordable(atlas: Atlas, microseconds: float, least: int, most: int) -> int:
     """How many draws fit into about this much time."""
-    return int(np.clip(microseconds / (atlas.density.cost + 0.1 * atlas.layout.size), least, most))
+    return int(np.clip(microseconds / (atlas.density.cost + 0.1 * atlas.positions.size), least, most))
 
 
 def importance_sample(

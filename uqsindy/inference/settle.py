@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.model import Model
-from ..model.priors import SpikeSlab
-from ..regression.starts import starting_guesses
-from .atlas import Atlas
+from ..model.priors.stated import SpikeSlab
+from ..regression.ode.starts import starting_guesses
+from ..search.descent import RELEASE_RATIO, Stage, close, excerpt, search
+from ..search.noise_choice import choose_noise, fit_background
+from ..search.rescaling import widening, with_laplace_scale
+from ..search.shooting import Shooting
+from .charts.atlas import Atlas
 from .density import Density
-from .noise_choice import choose_noise, fit_background
-from .rescaling import widening, with_laplace_scale
-from .search import RELEASE_RATIO, Rung, close, excerpt, search
 from .seeding import Seeds, widen
-from .shooting import Shooting
 
 # The gain in log evidence beyond which the exact ODE is given up, and the gain that a plain random walk needs.
 _DECISIVE_GAIN, _RANDOM_WALK_GAIN = 15.0, 2.0
@@ -35,13 +35,13 @@ def settle(model: Model, choose_family: bool, rng: np.random.Generator) -> Settl
     """Search, then chart the exact ODE if it explains the record and can follow it, and else add process noise."""
     if model.system is not None:
         return Settled(_chart_system(model, rng))
-    shooting, rungs = settled_search(model, choose_family)
-    closed, loosest = close(shooting, rungs), max(rungs, key=lambda rung: rung.evidence)
+    shooting, stages = settled_search(model, choose_family)
+    closed, loosest = close(shooting, stages), max(stages, key=lambda stage: stage.evidence)
     gain, reason, exact = loosest.evidence - closed.evidence, None, None
     if not model.process_noise:
         if model.choices.searched or model.process_setting == "off":
             return Settled(widen(Seeds(shooting, [closed], model, False).atlas(rng)), None, gain)
-        aimless = not loosest.shots[0].support.any() and not model.structure.offset.any()
+        aimless = not loosest.estimates[0].support.any() and not model.structure.offset.any()
         reason = "chaos" if gain < (_RANDOM_WALK_GAIN if aimless else _DECISIVE_GAIN) else "model error"
         if reason == "chaos":
             growth = _growth(shooting, closed)
@@ -61,33 +61,35 @@ def _misfit(atlas: Atlas) -> float:
     return atlas.best.pieces[0].misfit
 
 
-def settled_search(model: Model, choose_family: bool) -> tuple[Shooting, list[Rung]]:
+def settled_search(model: Model, choose_family: bool) -> tuple[Shooting, list[Stage]]:
     """Search, and again whenever what it finds changes the noise or the default prior."""
     grid, guesses = excerpt(model), starting_guesses(model.data, model.basis)
     if not isinstance(model.prior, SpikeSlab):  # Sparse fits are the best starts under every prior.
         model = model.with_prior(SpikeSlab(scale=getattr(model.prior, "scale", None)))
     for _ in range(4):
         shooting = Shooting(model, grid)
-        rungs = search(shooting, guesses)
+        stages = search(shooting, guesses)
         if model.choices.searched:
             break
-        before, best, last = model.choices, max(rungs, key=lambda rung: rung.evidence), rungs[-1]
-        judge = max(rungs, key=lambda rung: rung.evidence + _DECISIVE_GAIN * (rung.level.ratio.max() <= RELEASE_RATIO))
+        before, best, last = model.choices, max(stages, key=lambda stage: stage.evidence), stages[-1]
+        judge = max(
+            stages, key=lambda stage: stage.evidence + _DECISIVE_GAIN * (stage.level.ratio.max() <= RELEASE_RATIO)
+        )
         if choose_family:
             model, choose_family = choose_noise(shooting, judge), False
         elif model.noise == "proportional":
             model = model.with_choices(background=fit_background(shooting, judge))
         # Sparse samples of a quick oscillation look like white noise too, until a fit explains them.
-        left = np.median(shooting.noise_sd(last.shots[0].z, last.level.sigma), axis=0) / shooting.spread
+        left = np.median(shooting.noise_sd(last.estimates[0].path, last.level.sigma), axis=0) / shooting.spread
         featureless = before.featureless & (left > 0.5)
-        wider = widening(model, shooting.xi(best.level, best.shots[0]))
+        wider = widening(model, shooting.xi(best.level, best.estimates[0]))
         if model.noise == before.noise and (wider == 1).all() and (featureless == before.featureless).all():
-            return Shooting(model, grid), rungs
+            return Shooting(model, grid), stages
         model = model.with_choices(widening=before.widening * wider, featureless=featureless)
-    return shooting, rungs
+    return shooting, stages
 
 
-def _exact_atlas(model: Model, shooting: Shooting, closed: Rung, rng: np.random.Generator) -> Atlas | None:
+def _exact_atlas(model: Model, shooting: Shooting, closed: Stage, rng: np.random.Generator) -> Atlas | None:
     """The exact ODE's atlas, if one solve from the start can follow the record."""
     seeds = Seeds(shooting, [closed], model, False)
     if not (atlas := seeds.atlas(rng)).supports:
@@ -97,15 +99,15 @@ def _exact_atlas(model: Model, shooting: Shooting, closed: Rung, rng: np.random.
     return atlas if (sd < 1.5 * seeds.noise_sd[: len(sd)]).all() else None
 
 
-def _is_linear(shooting: Shooting, rung: Rung) -> bool:
+def _is_linear(shooting: Shooting, stage: Stage) -> bool:
     """Linear equations can magnify their start enormously without chaos."""
-    return not shooting.xi(rung.level, rung.shots[0])[shooting.model.basis.degrees > 1].any()
+    return not shooting.xi(stage.level, stage.estimates[0])[shooting.model.basis.degrees > 1].any()
 
 
-def _growth(shooting: Shooting, rung: Rung) -> float:
+def _growth(shooting: Shooting, stage: Stage) -> float:
     """The most by which the fitted equations magnify a change in a run's start."""
-    shot, spread, growth = rung.shots[0], shooting.spread, 1.0
-    arrival = shooting.flow(rung.level.stiff)(shot.z, shot.theta, rung.level.steps)
+    estimate, spread, growth = stage.estimates[0], shooting.spread, 1.0
+    arrival = shooting.flow(stage.level.stiff)(estimate.path, estimate.theta, stage.level.steps)
     jacobians = arrival.by_state() * spread / spread[:, None]
     for run in shooting.grid.runs:
         carried = np.eye(len(spread))
@@ -123,6 +125,6 @@ def _chart_system(model: Model, rng: np.random.Generator) -> Atlas:
         model = model.with_choices(widening=widening(model, model.system.guess), searched=True)
         model = with_laplace_scale(model, model.system.guess)
     atlas = Atlas(Density(model), rng)
-    atlas.add(np.zeros(atlas.layout.size), np.ones(len(atlas.layout.switched), bool), 40)
+    atlas.add(np.zeros(atlas.positions.size), np.ones(len(atlas.positions.switched), bool), 40)
     atlas.require_fit().climb(from_afar=True)
     return atlas

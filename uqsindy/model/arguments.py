@@ -9,7 +9,7 @@ from ..data.names import position
 from ..data.runs import Data
 from ..errors import DataError, ModelError
 from ..library.distributions import encode
-from ..library.structure import Structure
+from ..library.known.structure import Structure
 
 LEAST_POINTS = 5
 MOST_STATES = 30

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..data.runs import Data
 from ..errors import DataError, ModelError
+from .families import FAMILIES, Family
 from .grid import Grid
-from .noise import FAMILIES, Noise
 from .scales import Scales, noise_guess, rms, wiggles
 
 
@@ -43,7 +43,7 @@ class Choices:
     searched: bool = False
 
 
-def check_noise_suits(noise: Noise, data: Data, starts: Mapping[str, Any], sigma_prior: Mapping[str, Any]) -> None:
+def check_noise_suits(noise: Family, data: Data, starts: Mapping[str, Any], sigma_prior: Mapping[str, Any]) -> None:
     for name in data.names:
         if noise.logarithmic and np.min(starts.get(name, 1)) <= 0:
             raise ModelError(
@@ -67,7 +67,7 @@ def check_noise_suits(noise: Noise, data: Data, starts: Mapping[str, Any], sigma
             )
 
 
-def suitable_noises(grid: Grid, starts: list[Any]) -> list[Noise]:
+def suitable_noises(grid: Grid, starts: list[Any]) -> list[Family]:
     """The families that could have produced the data. Known error bars settle how the noise varies."""
     names = list(FAMILIES) if np.isnan(grid.errors).all() else ["normal", "student"]
     # A state that is absent from a run, and recorded as exactly zero, would pass for noise that shrinks with it.
@@ -79,11 +79,11 @@ def suitable_noises(grid: Grid, starts: list[Any]) -> list[Noise]:
     return [noise for noise in families if not noise.logarithmic or min(map(np.min, starts)) > 0]
 
 
-def likely_noise(grid: Grid, candidates: list[Noise]) -> Noise:
+def likely_noise(grid: Grid, candidates: list[Family]) -> Family:
     """Normal or log-normal: whichever scale makes the record smoother, with the Jacobian counted."""
     columns = [y for y, known in zip(grid.y.T, grid.measured.T, strict=True) if known.any()]
 
-    def evidence(noise: Noise) -> float:
+    def evidence(noise: Family) -> float:
         sizes = [
             max(float(rms(wiggles(grid, noise.link(y)))), noise.least_sigma * noise.sigma_unit(y)) for y in columns
         ]
@@ -93,13 +93,13 @@ def likely_noise(grid: Grid, candidates: list[Noise]) -> Noise:
     return max((noise for noise in candidates if noise.name in ("normal", "lognormal")), key=evidence)
 
 
-def link_spread(grid: Grid, scales: Scales, noise: Noise) -> np.ndarray:
+def link_spread(grid: Grid, scales: Scales, noise: Family) -> np.ndarray:
     """How much each state varies, on the scale on which its noise acts."""
     pairs = zip(grid.y.T, grid.measured.T, scales.spread, strict=True)
     return np.array([np.nanstd(noise.link(y)) if known.any() else spread for y, known, spread in pairs])
 
 
-def resolution(grid: Grid, scales: Scales, noise: Noise, measured: np.ndarray | None = None) -> np.ndarray:
+def resolution(grid: Grid, scales: Scales, noise: Family, measured: np.ndarray | None = None) -> np.ndarray:
     """The noise of every state on the link's scale, given or guessed for the measured ones.
 
     A state that is not measured counts as known to the same share of its spread as the others.
@@ -107,7 +107,7 @@ def resolution(grid: Grid, scales: Scales, noise: Noise, measured: np.ndarray | 
     spread = link_spread(grid, scales, noise)
     if measured is None:
         measured = np.array([noise_guess(grid, noise.link(y)) for y in grid.y.T[grid.measured.any(axis=0)]])
-    share = np.maximum(measured / spread[: len(measured)], Noise.least_sigma)
+    share = np.maximum(measured / spread[: len(measured)], Family.least_sigma)
     return spread * np.append(share, np.full(len(spread) - len(share), np.exp(np.log(share).mean())))
 
 

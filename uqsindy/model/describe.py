@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .priors import SpikeSlab
-from .sites import Quantity, Site
+from .priors.sites import Block, Site
+from .priors.stated import SpikeSlab
 
 if TYPE_CHECKING:
     from .model import Model
 
 
 def describe(model: "Model") -> str:
-    unknowns, states = model.joint.unknowns, model.basis.states
+    unknowns, states = model.space.unknowns, model.basis.states
     lines = [f"Model of {', '.join(states)}", f"  Likelihood: {_likelihood(model)}"]
     lines += [f"  Noise: {model.noise} ({model.noise_note})", f"  Prior: {model.prior}", *_coefficients(model)]
     if model.inclusion_threshold:
@@ -48,7 +48,7 @@ def _coefficients(model: "Model") -> list[str]:
     return lines
 
 
-def _priors(title: str, quantity: Quantity, names: Any) -> list[str]:
+def _priors(title: str, quantity: Block, names: Any) -> list[str]:
     sites = {
         column: _site(site, i)
         for site, columns in zip(quantity.sites, quantity.columns, strict=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..data.runs import Data
-from ..dynamics.stepping import Span
+from ..dynamics.ode.spans import Span
 
 
 @dataclass(frozen=True, eq=False)

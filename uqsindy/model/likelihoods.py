@@ -7,10 +7,11 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpyro
 
-from ..dynamics.solvers import identity, product
-from ..dynamics.stepping import Motion, Schedule, march
-from .noise import Noise
-from .parameterisation import Parameterisation, Values
+from ..dynamics.ode.solvers import identity, product
+from ..dynamics.ode.stepping import Schedule, march
+from ..dynamics.ode.transitions import Ode
+from .families import Family
+from .priors.unknowns import Unknowns, Values
 
 
 class Prediction(NamedTuple):
@@ -31,7 +32,7 @@ class Measurements(eqx.Module):
     measured: Any
     errors: Any
     background: Any
-    noise: Noise = eqx.field(static=True)
+    noise: Family = eqx.field(static=True)
 
     def sd(self, xp: Any, loc: Any, sigma: Any) -> Any:
         return xp.where(self.errors > 0, self.errors, self.noise.sd(xp, loc, sigma, self.background))
@@ -60,7 +61,7 @@ class ExactODE(Likelihood):
     """y = x0 + ∫ Θ(x) Ξ dt + noise."""
 
     plan: Schedule
-    motion: Motion = eqx.field(static=True)
+    motion: Ode = eqx.field(static=True)
 
     def predict(self, values: Values) -> Prediction:
         nodes, width = self.data.y.shape
@@ -90,7 +91,7 @@ class NoisyODE(ExactODE):
         return Prediction(path[:, -2 * width : -width], path[:, -width:], path)
 
 
-def _filter_step(motion: Motion, noise: Noise, carry: Any, row: Any, law: Any) -> Any:
+def _filter_step(motion: Ode, noise: Family, carry: Any, row: Any, law: Any) -> Any:
     (span, (y, measured, errors)), (dynamics, sigma, q, background) = row, law
     size, width, draws = len(q), len(y), carry.shape[1:]
     before, covariance = carry[:size], carry[size : size + size**2].reshape(size, size, *draws)
@@ -120,10 +121,10 @@ def _filter_step(motion: Motion, noise: Noise, carry: Any, row: Any, law: Any) -
     return jnp.concatenate([x, covariance.reshape(-1, *draws), jnp.stack(locs + sds)])
 
 
-class Joint(eqx.Module):
+class StateSpace(eqx.Module):
     """The NumPyro model. Its arrays are arguments to compiled code, so like data sets share that code."""
 
-    unknowns: Parameterisation
+    unknowns: Unknowns
     likelihood: Likelihood
 
     def __call__(self) -> Prediction:

@@ -12,19 +12,19 @@ from ..data.names import listed
 from ..data.runs import Data
 from ..errors import DataError, ModelError
 from ..library.basis import Basis, resolve
+from ..library.known.structure import Structure, structure
 from ..library.libraries import Polynomial
-from ..library.structure import Structure, structure
 from . import arguments, choices
 from .assembly import assemble
 from .choices import Choices
-from .coefficient_prior import CoefficientPrior
 from .describe import describe
+from .families import FAMILIES, Family, noise_named
 from .grid import Grid
-from .likelihoods import Joint
-from .noise import FAMILIES, Noise, noise_named
-from .priors import Prior, SpikeSlab
+from .likelihoods import StateSpace
+from .priors.coefficients import CoefficientPrior
+from .priors.sites import Site
+from .priors.stated import Prior, SpikeSlab
 from .scales import Scales, is_featureless, measure_scales, rms
-from .sites import Site
 
 FORMS = ("trajectory", "weak", "strong")
 
@@ -183,10 +183,10 @@ class Model:
 
     def __call__(self) -> None:
         with numpyro.validation_enabled(False):  # A trajectory that blows up is NaN, which samplers reject.
-            self.joint()
+            self.space()
 
     @cached_property
-    def joint(self) -> Joint:
+    def space(self) -> StateSpace:
         return assemble(self)
 
     @cached_property
@@ -203,7 +203,7 @@ class Model:
         return self.choices.noise
 
     @property
-    def noise_candidates(self) -> list[Noise]:
+    def noise_candidates(self) -> list[Family]:
         """The families of noise that could have produced the data."""
         return choices.suitable_noises(self.grid, [self.structure.x0.get(name, 1) for name in self.data.names])
 
@@ -256,7 +256,7 @@ class Model:
             kinds["system"] = WhitenedSystem
         if stored["is_field"]:
             from ..data.field import Field
-            from ..library.pde import FieldBasis
+            from ..library.field.library import FieldBasis
 
             kinds |= {"data": Field, "basis": FieldBasis}
         model = cls.__new__(cls)
@@ -281,7 +281,7 @@ def _resolve(data: Any, library: Any, form: str | None, time_order: int, hidden:
         return basis, form or "trajectory"
 
     from ..data.field import Field
-    from ..library.pde import resolve_field
+    from ..library.field.library import resolve_field
 
     if not isinstance(data, Field):
         raise DataError(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ..errors import ModelError
-from ..grids.noise import noise_level, roughness
 from ..library.basis import Basis
+from ..numerics.noise import noise_level, roughness
 from .grid import Grid
 
 

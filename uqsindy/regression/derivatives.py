@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data.checks import check_whole
 from ..errors import ModelError
-from ..grids.stencils import derivative_matrix
+from ..numerics.stencils import derivative_matrix
 
 _WIDEST = 121
 _SAMPLES_TO_CHOOSE_FROM = 600

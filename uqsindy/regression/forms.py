@@ -6,8 +6,8 @@ from ..data.field import Field
 from ..errors import ModelError
 from .derivatives import Derivative
 from .noisy import NoisySystem
-from .ode import OdeSystem
-from .ode_strong import strong_system
+from .ode.strong import strong_system
+from .ode.weighted import OdeSystem
 from .system import System
 
 
@@ -26,8 +26,8 @@ def noisy_system(data: Any, basis: Any, form: str) -> NoisySystem:
     """The system that knows the covariance of its residual. For a Field that is always the weak form."""
     if not isinstance(data, Field):
         return OdeSystem(data, basis, form)
-    from .pde_walkers import WalkerSystem
-    from .pde_weak import WeakFieldSystem
+    from .field.walkers import WalkerSystem
+    from .field.weak import WeakFieldSystem
 
     return (WalkerSystem if data.flux_noise else WeakFieldSystem)(data, basis)
 
@@ -36,6 +36,6 @@ def pointwise_system(data: Any, basis: Any, derivative: Derivative | None, rows:
     """The classical strong form: derivatives at points, with every row weighted alike."""
     if not isinstance(data, Field):
         return strong_system(data, basis, derivative)
-    from .pde_strong import StrongFieldSystem
+    from .field.strong import StrongFieldSystem
 
     return StrongFieldSystem(data, basis, derivative, rows)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from .reweighting import NOISE_HEADROOM, ReweightedSystem
+from .sparse.reweighting import NOISE_HEADROOM, ReweightedSystem
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .solvers import Path, Solver
-from .subsets import stand_ins
+from .sparse.solvers import Path, Solver
+from .sparse.subsets import stand_ins
 from .system import Solution
 
 _NOTABLE_MISFIT = 0.05  # Share of the time derivative.

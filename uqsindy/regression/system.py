@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .problem import Problem, Support
-from .solvers import Solver
+from .sparse.problem import Problem, Support
+from .sparse.solvers import Solver
 
 
 @dataclass(frozen=True)

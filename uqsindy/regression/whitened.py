@@ -8,9 +8,9 @@ import numpy as np
 
 from ..data.field import Field
 from ..errors import ModelError
-from ..grids.threads import one_thread
+from ..numerics.threads import one_thread
 from .forms import check_linear, noisy_system
-from .solvers import BestSubset
+from .sparse.solvers import BestSubset
 from .system import Solution
 
 

@@ -40,7 +40,7 @@ def _names(model: Model) -> dict[str, Any]:
 
 def _posterior(density: Density, draws: Draws, rng: np.random.Generator) -> dict[str, Any]:
     model = density.model
-    values = density.joint.unknowns.values(draws.theta, draws.switches)
+    values = density.space.unknowns.values(draws.theta, draws.switches)
     variables = {
         "xi": (("term", "equation"), values.xi),
         "included": (("term", "equation"), _included(model, values.xi, draws.switches)),

@@ -14,9 +14,10 @@ import xarray as xr
 from ..data.runs import Data
 from ..dynamics.equations import Equations
 from ..errors import DataError
-from . import figures, layout, printout, storage, tables
+from . import storage, tables
+from .display import figures, printout, sections
 from .draws import Ranking, pooled, rank_models
-from .forecast import Forecast
+from .forecasts.forecast import Forecast
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -124,10 +125,10 @@ class Posterior:
             options: For a field, how to simulate it; see the page on fields.
         """
         if isinstance(self.model.data, Data):
-            from .trajectories import predict_run
+            from .forecasts.trajectories import predict_run
 
             return predict_run(self.model, self.sample, t, x0, run, inputs, seed, draws, **options)
-        from .field_forecast import predict_field
+        from .forecasts.fields import predict_field
 
         if run is not None or inputs is not None:
             raise DataError("A field has no runs or inputs. Leave out run= and inputs=.")
@@ -156,7 +157,7 @@ class Posterior:
             approximation, on what it would reveal about the model. `separation` is the mean distance
             between two rivals' predictions in sds, and `failed` the share of draws that blow up.
         """
-        from .suggest import suggest
+        from .forecasts.suggest import suggest
 
         return suggest(self.model, self.sample, self.ranking, x0, t, run, inputs, seed)
 
@@ -175,7 +176,7 @@ class Posterior:
 
     def report(self, path: str | os.PathLike, title: str = "Equations found by uqsindy") -> None:
         """Write one self-contained HTML page with the equations, probabilities, bands and verdict."""
-        from .report import html_report
+        from .display.report import html_report
 
         with storage.replacing(path) as temporary:
             temporary.write_text(html_report(self, title), encoding="utf-8")
@@ -188,10 +189,10 @@ class Posterior:
         return _restore, (self.idata, self._record())
 
     def __repr__(self) -> str:
-        return layout.as_text(printout.sections(self))
+        return sections.as_text(printout.sections(self))
 
     def _repr_html_(self) -> str:
-        return layout.as_html(printout.sections(self))
+        return sections.as_html(printout.sections(self))
 
 
 def load(path: str | os.PathLike) -> Posterior:

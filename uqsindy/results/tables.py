@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from .draws import Ranking, pooled
-from .forecast import check_probability
+from .forecasts.forecast import check_probability
 
 if TYPE_CHECKING:
-    from ..library.structure import Structure
+    from ..library.known.structure import Structure
 
 STATISTICS = ("mean", "sd", "lower", "upper")
 COEFFICIENT_COLUMNS = ("probability", "mean_all_models", "sd_all_models", *(f"{s}_if_present" for s in STATISTICS))

@@ -1,0 +1,1 @@
+"""Time series: fixed steps for likelihoods, adaptive ones for forecasts."""

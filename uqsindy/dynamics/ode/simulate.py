@@ -1,0 +1,220 @@
+"""Trajectories of many draws at once, with adaptive steps.
+
+Draws that prove stiff move to an implicit solver, and those that cannot go on are NaN from there.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...errors import DataError
+from ...library.basis import Basis
+from ...numerics.devices import simulating
+from ..arguments import output_times
+from . import adaptive
+from .adaptive import NODES, STEPS, Draws, Progress, Window
+from .cells import Grid, build_grid, check_range
+from .scales import Systems
+
+MAX_VALUES = 250_000_000
+_BLOCK = 64
+_MOST_EXPLICIT_STEPS = 30_000  # For a stiff draw. Fewer take less time than compiling the implicit solver.
+_NOISE_CELLS = (300, 20_000)  # the fewest and the most cells over which white noise is averaged
+
+
+def simulate(
+    basis: Basis,
+    xi: Any,
+    x0: Any,
+    t: Any,
+    *,
+    parameters: Any = None,
+    inputs: tuple[Any, Any] | None = None,
+    process_noise: Any = None,
+    log_states: Any = None,
+    seed: Any = 0,
+    rtol: float = 1e-7,
+    max_steps: int = 200_000,
+) -> np.ndarray:
+    """Solve x' = Θ(x, u, t) Ξ for each draw, giving (draw, time, state); NaN from where a draw blows up.
+
+    Args:
+        basis: The terms Θ.
+        xi: (draw, term, equation).
+        x0: (draw, state), which holds at `t[0]`.
+        t: The times, in any order. Those before `t[0]` are reached by solving backwards.
+        parameters: (draw, parameter), the unknowns inside the terms.
+        inputs: Sorted times and their values (time, input), linear in between. A repeated time is a jump.
+        process_noise: (draw, state), the q of dx = f dt + q dW.
+        log_states: For each state, whether the process noise acts on its logarithm.
+        seed: For the process noise.
+        rtol: The relative error allowed in one step.
+        max_steps: A draw that would need more steps to pass the next few hundred times has blown up.
+    """
+    t, xi = output_times(t), np.asarray(xi, dtype=float)
+    x0 = _per_draw(x0, len(xi), len(basis.states))
+    if x0.size * len(t) > MAX_VALUES:
+        raise DataError(
+            f"{len(xi):,} draws at {len(t):,} times make {x0.size * len(t):,} values, and the limit is "
+            f"{MAX_VALUES:,}. Ask for fewer draws or times."
+        )
+    inner = basis.parameter_guess if parameters is None else parameters
+    systems = Systems(basis, xi, _per_draw(inner, len(xi), len(basis.parameters)))
+    noise = _per_draw(process_noise, *x0.shape) if np.any(process_noise) else None
+    on_log = _per_draw(False if log_states is None else log_states, *x0.shape) > 0
+    inputs = _checked_inputs(basis, inputs, t)
+
+    result = np.repeat(x0[:, None], len(t), axis=1)
+    for direction in (1, -1):
+        elapsed = direction * (t - t[0])
+        if len(xi) and (wanted := np.flatnonzero(elapsed > 0)).size:
+            forcing = inputs and (direction * (inputs[0] - t[0])[::direction], inputs[1][::direction])
+            march = _March(systems, x0, t[0], direction, noise, on_log, rtol, max_steps)
+            march.fill(result, wanted, elapsed[wanted], forcing, np.random.default_rng(seed))
+    return result
+
+
+def _per_draw(values: Any, draws: int, width: int) -> np.ndarray:
+    return np.broadcast_to(np.asarray(values, dtype=float), (draws, width))
+
+
+def _checked_inputs(basis: Basis, inputs: Any, t: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    if not basis.inputs:
+        return None
+    if inputs is None:
+        raise DataError(f"These equations need the inputs {', '.join(basis.inputs)}. Pass them as inputs=.")
+    times = np.asarray(inputs[0], dtype=float)
+    check_range(times, t, f"The inputs ({', '.join(basis.inputs)}) are")
+    return times, np.asarray(inputs[1], dtype=float).reshape(len(times), len(basis.inputs))
+
+
+class _March:
+    """Carries all draws in one direction of time, a window of the grid at a time."""
+
+    def __init__(
+        self,
+        systems: Systems,
+        x0: np.ndarray,
+        origin: float,
+        direction: int,
+        noise: np.ndarray | None,
+        log_states: np.ndarray,
+        rtol: float,
+        max_steps: int,
+    ) -> None:
+        self.systems, self.x0, self.origin, self.direction = systems, x0, origin, direction
+        self.noise, self.log_states, self.max_steps = noise, log_states, max_steps
+        self.rtol = rtol if noise is None else max(rtol, 1e-5)  # the noise swamps finer errors
+        self.stiff = np.zeros(len(x0), dtype=bool)
+
+    def fill(
+        self,
+        result: np.ndarray,
+        wanted: np.ndarray,
+        elapsed: np.ndarray,
+        inputs: Any,
+        rng: np.random.Generator,
+    ) -> None:
+        """Write the states after each elapsed time into those columns of the result."""
+        span = elapsed.max()
+        self.input_size = np.empty(0) if inputs is None else np.abs(inputs[1]).max(axis=0)
+        ends = self.origin + self.direction * np.array([0.0, span])
+        scale, brief = self.systems.natural_scales(self.x0, self.input_size, ends)
+        grid = build_grid(elapsed, inputs, self._noise_step(scale, span))
+        node = np.searchsorted(grid.nodes, elapsed)
+        constants = (np.moveaxis(self.systems.xi, 0, -1), self.systems.parameters.T, scale.T)
+        y = (self.x0 / scale).T
+        for first in range(0, len(grid.nodes) - 1, NODES - 1):
+            window = self._window(grid, first, brief)
+            draws = Draws(*constants, self._white_noise(window, rng), self.log_states.T)
+            with simulating():
+                path = self._cross(window, draws, y, (span - grid.nodes[first]) / abs(window.duration))
+            inside = (node > first) & (node < first + NODES)
+            result[:, wanted[inside]] = path.take(node[inside] - first, axis=1) * scale[:, None]
+            y = path[:, -1].T
+
+    def _noise_step(self, scale: np.ndarray, span: float) -> float | None:
+        """Averaging the noise over a fifth of the fastest time scale changes variances by under 1%."""
+        if self.noise is None:
+            return None
+        rates = np.abs(self.systems.eigenvalues(self.x0, scale, self.input_size, self.origin))
+        return span / np.clip(5 * span * np.median(rates.max(axis=1)), *_NOISE_CELLS)
+
+    def _white_noise(self, window: Window, rng: np.random.Generator) -> np.ndarray | None:
+        if self.noise is None:
+            return None
+        widths = np.diff(window.nodes) * abs(window.duration)
+        kicks = rng.standard_normal((NODES - 1, *self.noise.T.shape)) * self.noise.T
+        return kicks / np.sqrt(np.where(widths > 0, widths, np.inf))[:, None, None]
+
+    def _window(self, grid: Grid, first: int, brief: float) -> Window:
+        index = np.minimum(np.arange(first, first + NODES), len(grid.nodes) - 1)
+        start, length = grid.nodes[first], grid.nodes[index[-1]] - grid.nodes[first]
+        nodes = (grid.nodes[index] - start) / length
+        return Window(
+            start=np.float64(self.origin + self.direction * start),
+            duration=np.float64(self.direction * length),
+            nodes=nodes,
+            breaks=np.sort(np.where(grid.breaks[index] & (nodes > 0) & (nodes < 1), nodes, np.inf)),
+            inputs=grid.inputs.take(index[:-1], axis=0, mode="clip") if grid.inputs.size else None,
+            rtol=np.float64(self.rtol),
+            least_step=np.float64(1e-10 * min(brief / length, 1e-3)),
+        )
+
+    def _cross(self, window: Window, draws: Draws, y: np.ndarray, left: float) -> np.ndarray:
+        """The path (draw, node, state) through one window. `left` is the time still to go, in such windows."""
+        count = y.shape[1]
+        state = Progress(np.full((count, NODES, len(y)), np.nan), y.copy(), np.zeros(count), np.zeros(count))
+        stalls, last_step = np.where(np.isfinite(y).all(axis=0), 0, 2), np.zeros(count)
+        # One stall may be a false alarm, such as a very short step up to a break. Two in a row are final.
+        while (active := np.flatnonzero((state.s < 1) & (stalls < 2))).size:
+            before = state.s[active]
+            for advance, chosen in self._blocks(active):
+                _advance_block(advance, window, draws, state, chosen, 1 if count == 1 else _BLOCK)
+            with np.errstate(all="ignore"):
+                step = (state.s[active] - before) / state.steps[active]
+                needed = np.nan_to_num((1 - state.s[active]) / step, nan=np.inf)
+            spent = state.steps[active] >= STEPS
+            hard = spent & (left - state.s[active] > _MOST_EXPLICIT_STEPS * step) & ~self.stiff[active]
+            hard[hard] = self._held_by_stability(window, draws, state, active[hard], step[hard])
+            crawling = (needed > self.max_steps) & (step < 2 * last_step[active])  # and not gathering speed
+            stalled = crawling | (~spent & (state.s[active] - before < 1e-9)) | (step == 0)
+            last_step[active] = step
+            stalls[active] = np.where(stalled & ~hard, stalls[active] + 1, 0)
+            self.stiff[active[hard]] = True
+        state.path[np.isinf(state.path)] = np.nan
+        return state.path
+
+    def _blocks(self, active: np.ndarray) -> Iterator[tuple[Callable, np.ndarray]]:
+        """The active draws, a block at a time, each with its compiled solver."""
+        for stiff, advance in ((False, adaptive.advance_explicitly), (True, adaptive.advance_implicitly)):
+            chosen = active[self.stiff[active] == stiff]
+            for first in range(0, len(chosen), _BLOCK):
+                yield partial(advance, self.systems.basis.evaluator), chosen[first : first + _BLOCK]
+
+    def _held_by_stability(
+        self, window: Window, draws: Draws, state: Progress, chosen: np.ndarray, step: np.ndarray
+    ) -> np.ndarray:
+        """Whether steps are as long as the fastest decay allows, which accuracy alone would not permit."""
+        scale, t = draws.scale.T[chosen], window.start + state.s[chosen] * window.duration
+        rates = self.systems.take(chosen).eigenvalues(state.y.T[chosen] * scale, scale, self.input_size, t)
+        return (-rates.real * window.duration).max(axis=1) * step > 1
+
+
+def _advance_block(
+    advance: Callable, window: Window, draws: Draws, state: Progress, chosen: np.ndarray, size: int
+) -> None:
+    """Run one compiled solver on the chosen draws, and write their progress into `state`."""
+    padded = np.resize(chosen, size)
+    block = jax.tree.map(lambda values: values.take(padded, axis=-1), (draws, state.y, state.s))
+    path, y, s, steps = (np.asarray(part)[..., : len(chosen)] for part in advance(window, *block))
+    path = path.transpose(2, 0, 1)
+    if state.s[chosen].any():
+        path = np.where(window.nodes[:, None] < state.s[chosen, None, None], state.path[chosen], path)
+    state.path[chosen], state.y[:, chosen], state.s[chosen], state.steps[chosen] = path, y, s, steps
+    # A solve that stops just past a break has not saved its state there.
+    draw, node = np.nonzero(np.abs(window.nodes - s[:, None]) < 4e-16)
+    state.path[chosen[draw], node] = y.T[draw]

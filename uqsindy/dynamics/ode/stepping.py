@@ -1,0 +1,126 @@
+"""Fixed-step integration along a record, with the number of steps left open when it compiles."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from ...numerics.fusion import Turns, fused
+from .spans import Span
+
+
+class Schedule(NamedTuple):
+    """Every step of every run, end to end, and padded beyond `count`. A run opens with a step of no length.
+
+    Attributes:
+        rows: What the step function needs at each step.
+        marks: (step, 4): the node that it heads for, its run, whether it opens the run, whether it arrives.
+    """
+
+    rows: Any
+    marks: Any
+    count: Any
+
+
+def schedule(spans: Span, run: np.ndarray, steps: np.ndarray, refinement: int, on_arrival: Any = None) -> Schedule:
+    """Cut the span that ends at each node into `refinement` times its steps.
+
+    Each row is (span, `on_arrival` or zeros).
+    """
+    # Room to spare lets the next data set, and the check with halved steps, reuse the compiled loop.
+    capacity = 2 ** int(np.ceil(np.log2(max(2 * steps.sum(), min(32 * len(steps), 4096)))))
+    steps = np.where(np.diff(run, prepend=-1) > 0, 1, refinement * steps)
+    node = np.repeat(np.arange(len(steps)), steps)
+    index = np.arange(len(node)) - (np.cumsum(steps) - steps)[node]
+    arrives = index == steps[node] - 1
+    opens = np.diff(run[node], prepend=-1) > 0
+    parts = Span(*(field[node] for field in spans)).part(index, steps[node])
+    extras = jax.tree.map(lambda values: values[node] * arrives[:, None], on_arrival)
+    marks = np.stack([node, run[node], opens, arrives], axis=1).astype(np.int32)
+
+    def pad(values: np.ndarray) -> np.ndarray:
+        return np.concatenate([values, np.zeros((capacity - len(node), *values.shape[1:]), values.dtype)])
+
+    return Schedule(jax.tree.map(pad, (parts, extras)), pad(marks), np.int32(len(node)))
+
+
+Step = Callable[[jax.Array, Any, Any], jax.Array]
+
+
+def _read(turns: Turns, plan: Schedule, index: Any) -> Any:
+    return jax.tree.map(lambda values: turns.read(values, index), (plan.rows, plan.marks))
+
+
+def _forward(step: Step, nodes: int, record: bool, zero: Any, starts: Any, law: Any, plan: Schedule) -> Any:
+    def advance(index: Any, carry: Any) -> Any:
+        (state, path, tape), turns = carry, Turns()
+        row, (node, run, opens, _) = _read(turns, plan, index)
+        before = jnp.where(opens, turns.read(starts, run), state)
+        state = step(before, row, law)
+        return state, turns.write(path, state, node), turns.write(tape, before, index) if record else None
+
+    tape = jnp.zeros((len(plan.marks), starts.shape[1])) if record else None
+    path = jnp.zeros((nodes, *starts.shape[1:]))
+    return lax.fori_loop(0, plan.count, advance, (starts[0] + zero, path, tape))[1:]
+
+
+def _backward(step: Step, zero: Any, starts: Any, law: Any, plan: Schedule, tape: Any, by_path: Any) -> Any:
+    def retreat(done: Any, carry: Any) -> Any:
+        by_state, by_starts, by_law = carry
+        index, turns = plan.count - 1 - done, Turns()
+        row, (node, run, opens, arrives) = _read(turns, plan, index)
+        pull = jax.vjp(lambda state, law: step(state, row, law), turns.read(tape, index), law)[1]
+        by_state, more = pull(by_state + jnp.where(arrives, turns.read(by_path, node), 0))
+        by_law = jax.tree.map(jnp.add, by_law, more)
+        return jnp.where(opens, 0, by_state), turns.write(by_starts, by_state, run), by_law
+
+    by_state, by_starts, by_law = jax.tree.map(jnp.zeros_like, (starts[0], starts, law))
+    return lax.fori_loop(0, plan.count, retreat, (by_state + zero, by_starts, by_law))[1:]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def march(step: Step, nodes: int, starts: jax.Array, law: Any, plan: Schedule) -> jax.Array:
+    """The state (node, ...) after `step(state, row, law)` has carried each run's start along the plan.
+
+    The gradient is that of the steps themselves. It is written out because JAX cannot reverse a loop of
+    unknown length. `step` must accept a trailing axis of draws on the state and on `law`.
+    """
+    path = custom_vmap(partial(_path, step, nodes))
+    path.def_vmap(partial(_paths, step, nodes))
+    return path(starts, law, plan)
+
+
+def _path(step: Step, nodes: int, starts: jax.Array, law: Any, plan: Schedule) -> jax.Array:
+    return fused(partial(_forward, step, nodes, False), starts, law, plan)[0]
+
+
+def _paths(
+    step: Step, nodes: int, count: int, mapped: Any, starts: Any, law: Any, plan: Schedule
+) -> tuple[jax.Array, bool]:
+    """`_path` under `vmap`. With the draws as the last axis, one instruction advances several of them."""
+    if any(jax.tree.leaves(mapped[2])):
+        axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, mapped)
+        return jax.vmap(partial(_path, step, nodes), axes)(starts, law, plan), True
+
+    def draws_last(values: jax.Array, is_mapped: bool) -> jax.Array:
+        return jnp.moveaxis(values if is_mapped else jnp.broadcast_to(values, (count, *values.shape)), 0, -1)
+
+    starts, law = jax.tree.map(draws_last, [starts, law], mapped[:2])
+    return jnp.moveaxis(_path(step, nodes, starts, law, plan), -1, 0), True
+
+
+def _march_and_record(step: Step, nodes: int, starts: jax.Array, law: Any, plan: Schedule) -> Any:
+    path, tape = fused(partial(_forward, step, nodes, True), starts, law, plan)
+    return path, (starts, law, plan, tape)
+
+
+def _march_back(step: Step, nodes: int, record: Any, by_path: jax.Array) -> Any:
+    return *fused(partial(_backward, step), *record, by_path), None
+
+
+march.defvjp(_march_and_record, _march_back)

@@ -1,1 +1,0 @@
-"""Numerics on a grid: stencils, splines, noise levels and smoothing."""

@@ -1,0 +1,1 @@
+"""Maps from a standard normal to the pieces of a posterior."""

@@ -1,0 +1,202 @@
+"""The atlas: charts that between them cover the posterior.
+
+The posterior is split into pieces, by support and then by pairs of opposite windows. Windows sum to one, so the
+split changes nothing. It only lets each piece have a chart that suits it.
+"""
+
+import numpy as np
+
+from ...errors import ModelError
+from ...numerics.algebra import log_sum_exp, normalised
+from ..density import Density
+from .charting import build_chart
+from .laplace import fit_mode
+from .linearisation import Linearisation
+from .pieces import Piece, halves, tested_piece
+from .proposals import Proposal
+from .supports import LocalEvidence, Support
+
+_LEFT_OUTSIDE = 0.01
+_GOOD_EFFICIENCY = 0.6
+
+
+class Atlas:
+    """Grows from a few starts: first through neighbouring supports, then by splitting the worst pieces."""
+
+    def __init__(self, density: Density, rng: np.random.Generator) -> None:
+        self.density, self.positions, self._rng = density, density.positions, rng
+        self.proposal = Proposal.of(self.positions, long_tails=True)
+        self.supports: dict[bytes, Support] = {}
+        self._frontier: dict[bytes, tuple[float, LocalEvidence]] = {}
+        self._tried: set[bytes] = set()
+        self._visited: dict[bytes, Support] = {}
+        self._flip_chances: dict[bytes, np.ndarray] = {}
+        # How many charts to fit at most. One takes some 400 evaluations, and Python's time on top.
+        self._budget = int(np.clip(1.8e6 / (3000 + 600 * density.cost), 1, 500))
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for support in self.supports.values() for piece in support.pieces]
+
+    @property
+    def ends(self) -> np.ndarray:
+        """Each piece's `Mode.end`."""
+        return np.array([piece.mode.end for piece in self.pieces])
+
+    @property
+    def best(self) -> Support:
+        return max(self.supports.values(), key=lambda support: support.mode.evidence)
+
+    @property
+    def efficiency(self) -> float:
+        """The effective share of importance draws, were they spread over the pieces in the best way."""
+        masses, efficiencies = np.array([(piece.log_mass, piece.efficiency) for piece in self.pieces]).T
+        return float(normalised(masses) @ efficiencies**-0.5) ** -2
+
+    def add(self, theta: np.ndarray, switches: np.ndarray, iterations: int = 12) -> None:
+        """Fit a support from θ, and keep it unless as good a mode of it is known."""
+        density, key = self.density, switches.tobytes()
+        self._tried.add(key)
+        self._frontier.pop(key, None)
+        if (found := fit_mode(density, theta, switches, iterations=iterations)) is None:
+            return
+        mode, linear = found
+        if key in self.supports and mode.evidence < self.supports[key].mode.evidence + 0.5:
+            return
+        if self.supports and mode.evidence < self.best.mode.evidence - 40:
+            return
+        support = self.supports[key] = Support(mode, [tested_piece(density, mode, linear, self._rng)], 0.0 * switches)
+        if len(switches):
+            whole = linear if switches.all() else Linearisation(density, mode.theta, self.positions.locations)
+            if whole.finite:
+                support.nearby = nearby = LocalEvidence(density, mode, whole)
+                support.flip_gains = nearby.flip_gains(switches)
+                self._note(nearby, nearby.neighbours())
+
+    def require_fit(self) -> "Atlas":
+        if not self.supports:
+            raise ModelError(
+                "No equations were found whose solution stays finite over the whole record and within what the "
+                "priors allow. Remove terms such as sqrt(x) that the states may make undefined, check x0_prior and "
+                'known=, try noise="normal", or leave process_noise at "auto".'
+            )
+        return self
+
+    def _note(self, nearby: LocalEvidence, forecasts: list[tuple[float, np.ndarray]]) -> None:
+        """Add supports to the frontier, each with its forecast log evidence."""
+        for evidence, switches in forecasts:
+            key = switches.tobytes()
+            if key not in self._tried and (key not in self._frontier or evidence > self._frontier[key][0]):
+                self._frontier[key] = evidence, nearby
+
+    def climb(self, from_afar: bool = False) -> None:
+        """Move to the best support that the best one's linearisation points to, until none is better."""
+        while (nearby := self.best.nearby) is not None:
+            if (switches := nearby.best_switches(from_afar)).tobytes() in self._tried:
+                return
+            self.add(nearby.theta(switches), switches, 25)
+
+    def explore(self) -> None:
+        """Fit the most promising neighbours until little evidence is left outside, then borrow for the rest."""
+        fitted = borrowed = 0
+        while keys := self._wanted(1 + len(self.supports) // 8) or self._afield():
+            for key in keys:
+                switches, nearby = np.frombuffer(key, bool), self._frontier[key][1]
+                if fitted < self._budget:
+                    fitted += 1
+                    self.add(nearby.theta(switches), switches)
+                else:
+                    borrowed += 1
+                    self.supports[key] = nearby.borrow(switches)
+                    self._tried.add(key)
+                    del self._frontier[key]
+            if borrowed > min(500, 5e7 / self.positions.size / self.positions.shared):
+                return
+
+    def _wanted(self, count: int) -> list[bytes]:
+        """The best supports outside the atlas, or none if they hardly matter."""
+        keys, evidences = (list(self._frontier), np.array([evidence for evidence, _ in self._frontier.values()]))
+        inside = log_sum_exp(np.array([support.mode.evidence for support in self.supports.values()]))
+        if not keys or log_sum_exp(evidences) < inside + np.log(_LEFT_OUTSIDE):
+            return []
+        return [keys[i] for i in np.argsort(-evidences, kind="stable")[:count]]
+
+    def _afield(self) -> list[bytes]:
+        """Supports several moves from the best. Even a light one would hold a chain that strayed into it."""
+        if (nearby := self.best.nearby) is None:
+            return []
+        found = [each for each in nearby.further_afield() if each[0] > self.best.mode.evidence - 7]
+        self._note(nearby, found)
+        return [key for _, switches in found if (key := switches.tobytes()) in self._frontier]
+
+    def adopt(self, theta: np.ndarray, switches: np.ndarray) -> bool:
+        """Chart the supports outside the atlas that draws (..., parameter) visit, if they do so often."""
+        if not switches.size:
+            return False
+        theta, switches = theta.reshape(-1, theta.shape[-1]), switches.reshape(-1, switches.shape[-1]) > 0
+        rows, first, counts = np.unique(switches, axis=0, return_index=True, return_counts=True)
+        outside = [i for i in np.argsort(-counts, kind="stable") if rows[i].tobytes() not in self.supports]
+        if counts[outside].sum() < 0.03 * len(theta):
+            return False
+        for i in outside[: self._budget]:
+            self.add(theta[first[i]], rows[i])
+        self._visited.clear()
+        self._flip_chances.clear()
+        self.explore()
+        return True
+
+    @property
+    def unexplored(self) -> float:
+        """The share of the evidence in supports that are only forecast, and whose own neighbours are unknown."""
+        fitted = [s.mode.evidence for s in self.supports.values() if s.nearby or not len(s.mode.switches)]
+        everything = [s.mode.evidence for s in self.supports.values()] + [pair[0] for pair in self._frontier.values()]
+        return float(1 - np.exp(log_sum_exp(np.array([-np.inf, *fitted])) - log_sum_exp(np.array(everything))))
+
+    def refine(self) -> None:
+        """Split the pieces that waste the most draws, until importance sampling is efficient."""
+        for splits in range(most := max(self._budget, 2)):
+            pieces = [piece for piece in self.pieces if piece.splittable and piece.efficiency < _GOOD_EFFICIENCY]
+            # The more has been spent, the less will do.
+            enough = _GOOD_EFFICIENCY * (1 - splits / most) ** 4 + 0.05 * (splits > 0)
+            if not pieces or self.efficiency > enough:
+                return
+            self.split(max(pieces, key=lambda piece: 0.85 * piece.log_mass + np.log(piece.efficiency**-0.5 - 1.2)))
+
+    def split(self, piece: Piece) -> None:
+        """Replace a piece by its halves, if it has a tested chart and they can be fitted."""
+        splittable, piece.splittable = piece.splittable, False
+        if splittable and (parts := halves(self.density, piece, self._rng)):
+            siblings = self.supports[piece.mode.switches.tobytes()].pieces
+            siblings.remove(piece)
+            siblings += parts
+
+    def support(self, switches: np.ndarray) -> Support:
+        """Any support. One outside the atlas gets a chart that depends on the atlas alone, not on who asks."""
+        key = switches.tobytes()
+        if (known := self.supports.get(key) or self._visited.get(key)) is not None:
+            return known
+        parents = [support for support in self.supports.values() if support.nearby is not None]
+        distances = (np.array([parent.mode.switches for parent in parents]) != switches).sum(axis=1)
+        nearest = max((parents[i] for i in np.flatnonzero(distances == distances.min())), key=lambda s: s.mode.evidence)
+        assert nearest.nearby is not None
+        visitor = nearest.nearby.borrow(switches)
+        plausible = visitor.mode.evidence > nearest.mode.evidence - 15 and self.density.is_cheap
+        if plausible and (found := fit_mode(self.density, visitor.mode.theta, switches, iterations=6)):
+            visitor.pieces = [Piece(found[0], build_chart(self.density, *found), found[0].evidence)]
+        return self._visited.setdefault(key, visitor)
+
+    def forget_visitors(self, occupied: list[Piece]) -> None:
+        """Free the charts of supports outside the atlas, if they take much memory. They can be made again."""
+        if len(self._visited) * self.positions.size * self.positions.shared > 2e7:
+            self._visited = {key: each for key, each in self._visited.items() if each.pieces[0] in occupied}
+
+    def flip_chances(self, switches: np.ndarray) -> np.ndarray:
+        """The chance of proposing each flip that leaves the atlas, or that starts outside it."""
+        if (key := switches.tobytes()) not in self._flip_chances:
+            free = self.positions.slab_prior.probability < 1
+            chances = free * (np.exp(np.minimum(self.support(switches).flip_gains, 0)) + 0.01 / len(switches))
+            if key in self.supports:
+                flipped = switches ^ np.eye(len(switches), dtype=bool)
+                chances *= [row.tobytes() not in self.supports for row in flipped]
+            self._flip_chances[key] = chances / max(chances.sum(), 1)
+        return self._flip_chances[key]

@@ -1,0 +1,127 @@
+"""Build the chart of a mode, with the curvature that cancels the cubic terms of its log density."""
+
+from functools import cache
+
+import numpy as np
+
+from ...model.priors.positions import Positions
+from ..density import Density
+from .chart import MOST_CUTS, Chart
+from .laplace import Mode
+from .linearisation import Linearisation
+
+_PROBE = 0.01
+_MOST_STRETCH = 0.35
+
+
+def soft_to_stiff(positions: Positions, mode: Mode) -> np.ndarray:
+    """The mode's frame, turned to its principal axes with the longest first."""
+    if not mode.frame.size:
+        return mode.frame
+    frame = mode.frame @ np.linalg.svd(positions.unit[mode.columns, None] * mode.frame)[2].T
+    return frame * np.sign(frame[np.abs(frame).argmax(axis=0), np.arange(len(frame))])
+
+
+def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> Chart:
+    """The chart of a mode. Without its linearisation the chart is flat."""
+    positions = density.positions
+    scales, shared, lead, axes = len(positions.scales), positions.shared, positions.lead, soft_to_stiff(positions, mode)
+    frame, absent = np.zeros((shared, shared)), np.flatnonzero(~positions.present(mode.switches))
+    frame[:scales, :scales], frame[mode.columns, scales : scales + len(axes)] = mode.scale_frame, axes
+    frame[absent, shared - len(absent) + np.arange(len(absent))] = 1
+    slope = np.zeros((positions.local.size, shared))
+    slope[:, mode.columns] = mode.local.slope.reshape(len(slope), len(mode.columns))
+
+    shift, stretch, bend = np.zeros(lead), np.zeros((positions.size, lead)), _flat(positions.size, lead)
+    if linear is not None:
+        rows = linear.whitened(axes)
+        if density.model.system is None:
+            directions = np.zeros((min(lead, scales + len(axes)), positions.size))
+            directions[:, :shared] = frame.T[: len(directions)]
+            directions[:, positions.local.ravel()] = directions[:, :shared] @ slope.T
+            stretch, bend = _cancel_cubic(_cubic_terms(density, mode, linear, rows, directions))
+            shift = np.clip(stretch.sum(axis=0), -1, 1)
+        # Directions that the data pin down widen with the noise. The fit has allowed for that in the scales.
+        by_log_sd = linear.scale_by_log_sd @ mode.scale_frame[len(positions.roles["hyper"]) :]
+        stretch[:, :scales] += _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
+
+    cuts = np.zeros((MOST_CUTS, shared + 1))
+    cuts[:, -1], cuts[: len(mode.cuts)] = -10, mode.cuts
+    log_det = np.linalg.slogdet(frame)[1] + np.linalg.slogdet(mode.local.frame)[1].sum()
+    local = mode.theta[positions.local].ravel(), slope, mode.local.frame, np.argsort(positions.local.ravel())
+    signed, fold, wall = _walls(positions, frame, absent)
+    return Chart(
+        mode.theta[:shared],
+        frame,
+        shift,
+        stretch,
+        bend,
+        *local,
+        signed,
+        fold,
+        wall,
+        cuts,
+        1.0 * mode.switches,
+        np.array(log_det),
+    )
+
+
+@cache
+def _flat(size: int, lead: int) -> np.ndarray:
+    """One array for all flat charts, of which a large library has hundreds."""
+    return np.zeros((size, lead**2))
+
+
+def _walls(positions: Positions, frame: np.ndarray, absent: np.ndarray) -> tuple[np.ndarray, ...]:
+    rows = frame[positions.signed]
+    variance = (rows**2).sum(axis=1)
+    signed = 1.0 * (positions.signed[:, None] == np.arange(len(frame)))
+    fold = rows @ frame.T / variance[:, None]
+    fold[:, positions.signed] = np.eye(len(rows))
+    return signed, fold, np.where(np.isin(positions.signed, absent), 0, 1.5 / np.sqrt(variance))
+
+
+def _project(density: Density, linear: Linearisation, rows: tuple[np.ndarray, ...], values: np.ndarray) -> np.ndarray:
+    """rowsᵀ values for values (node, state, column), as (coordinate of z, column)."""
+    positions, (shared, local) = density.positions, rows
+    product, first = np.zeros((positions.size, values.shape[-1])), len(positions.scales)
+    product[first : first + shared.shape[-1]] = np.tensordot(shared, values, ((0, 1), (0, 1)))
+    if local.size:
+        product[positions.shared :] = linear.by_run(local, values).reshape(positions.local.size, -1)
+    return product
+
+
+def _cubic_terms(
+    density: Density, mode: Mode, linear: Linearisation, rows: tuple[np.ndarray, ...], directions: np.ndarray
+) -> np.ndarray:
+    """T[i, j, k] = ∂r/∂z_i · ∂²r/∂z_j∂z_k for the whitened predictions r, by differences along `directions`."""
+    positions = density.positions
+    moving = np.arange(
+        len(positions.roles["hyper"]) if linear.scale_by_loc.any() else len(positions.scales), len(directions)
+    )
+    j, k = np.triu_indices(len(moving))
+    probes = _PROBE * directions[moving]
+    points = mode.theta + np.concatenate([np.zeros((1, positions.size)), probes, probes[j] + probes[k]])
+    unit = np.sqrt(density.data.noise.information[0]) / linear.sd / _PROBE**2
+    changes = (((loc - linear.loc) * unit).transpose(1, 2, 0) for (loc,) in density.batches(points, 1, ["loc"]))
+    seen = np.hstack([_project(density, linear, rows, change) for change in changes])
+    second = seen[:, 1 + len(moving) :] - seen[:, 1 + j] - seen[:, 1 + k] + seen[:, :1]
+    terms = np.zeros((positions.size, positions.lead, positions.lead))
+    terms[:, moving[j], moving[k]] = terms[:, moving[k], moving[j]] = np.nan_to_num(second, posinf=0, neginf=0)
+    terms[positions.shared - np.count_nonzero(~mode.switches) : positions.shared] = 0
+    return terms
+
+
+def _cancel_cubic(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stretch and bend that remove ½ Σ T z z z. Each monomial goes to the last coordinate in it.
+
+    Where the ridge bends sharply, cubic terms no longer dominate, and it is safer only to follow the ridge.
+    """
+    size, lead, _ = terms.shape
+    block, index, stretch = terms[:lead], np.arange(lead), np.zeros((size, lead))
+    earlier = np.maximum(index[:, None], index) < np.arange(size)[:, None, None]
+    gathered = block + block.transpose(1, 0, 2) + block.transpose(1, 2, 0)
+    stretch[:lead] = np.tril(-gathered[index, index] / 2, -1)
+    if np.abs(stretch).max() > _MOST_STRETCH:
+        return 0 * stretch, (-terms / 2 * earlier).reshape(size, -1)
+    return stretch, (-np.concatenate([gathered, terms[lead:]]) / 2 * earlier).reshape(size, -1)

@@ -1,0 +1,123 @@
+"""The likelihood near one θ as a least-squares problem, from central differences of the model's predictions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...numerics.algebra import triangle, with_target
+from ..density import Density
+
+
+class Local(NamedTuple):
+    """Each run's own parameters, given a step in the shared ones: step + slope @ shared step + frame @ z."""
+
+    step: np.ndarray
+    slope: np.ndarray
+    frame: np.ndarray
+
+
+class Linearisation:
+    """Fisher scoring for the shared parameters θ[columns], with any local ones eliminated.
+
+    Attributes:
+        sd: The predicted noise (node, measured state).
+        rows: The whitened Jacobian (node, row, column), with the local parameters following their optimum.
+            Its first rows belong to the locations. Rows for log sd follow if that depends on the columns.
+        local_rows: The same (node, row, state) for the local parameters of each node's own run.
+        system: [root, target] with log likelihood ≈ constant - ½‖root θ[columns] - target‖².
+    """
+
+    def __init__(self, density: Density, theta: np.ndarray, columns: np.ndarray) -> None:
+        positions, data = density.positions, density.data
+        self.theta, self.columns, self._density = theta, columns, density
+        self._scales = positions.scales[len(positions.roles["hyper"]) :]
+        self.loc, self.sd, by_loc, by_log_sd = _differences(
+            density, theta, [*columns, *positions.local.T, *self._scales]
+        )
+        self.finite = bool(np.isfinite(by_loc.sum() + by_log_sd.sum() + self.loc.sum()))
+        if not self.finite:
+            return
+        self.residuals = data.measured * (density.linked - self.loc) / self.sd
+        count = len(columns) + positions.local.shape[1]
+        self._by_loc = by_loc[..., :count]
+        self.scale_by_loc, self.scale_by_log_sd = by_loc[..., count:], by_log_sd[..., count:]
+
+        loc_root, sd_root = np.sqrt(data.noise.information)
+        pulls = data.noise.weight(self.residuals) * self.residuals
+        table = with_target(loc_root * self._by_loc, pulls / loc_root)
+        if by_log_sd[..., :count].any():
+            spread = with_target(
+                sd_root * by_log_sd[..., :count], data.measured * (pulls * self.residuals - 1) / sd_root
+            )
+            table = np.concatenate([table, spread], axis=1)
+        self.local_rows, prior_rows = table[..., len(columns) : -1], np.zeros((0, len(columns) + 1))
+        self.local = Local(np.zeros((0, 0)), np.zeros((0, 0, len(columns))), np.zeros((0, 0, 0)))
+        if positions.local.size:
+            table, prior_rows = self._eliminate_local(np.delete(table, np.s_[len(columns) : -1], axis=-1))
+        self.rows = table[..., :-1]
+        self.system = triangle(table.reshape(-1, len(columns) + 1), prior_rows)[:-1]
+        self.system[:, -1] += self.system[:, :-1] @ theta[columns]
+
+    def by_run(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """leftᵀ right summed over each run's nodes, for arrays (node, row, ...)."""
+        return np.add.reduceat(left.transpose(0, 2, 1) @ right, [run.start for run in self._density.runs])
+
+    def _eliminate_local(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own, run = self.theta[self._density.positions.local], self._density.model.grid.run
+        sizes, axes = np.linalg.eigh(self.by_run(self.local_rows, self.local_rows))
+        sizes, pull = np.maximum(sizes, 0)[:, None] + 1, self.by_run(self.local_rows, table)
+        frame = axes / np.sqrt(sizes) @ axes.transpose(0, 2, 1)
+        pull[..., -1] -= own
+        response = frame @ (frame @ pull)
+        self.local = Local(response[..., -1], -response[..., :-1], frame)
+        prior_rows = -response
+        prior_rows[..., -1] -= own
+        return table - self.local_rows @ response[run], prior_rows.reshape(-1, table.shape[-1])
+
+    def whitened(self, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The locations' rows, along the columns of `frame` and along each run's own frame."""
+        width, local = self.loc.shape[1], self.local_rows
+        if local.size:
+            local = local @ self.local.frame[self._density.model.grid.run]
+        shared = self.rows[:, :width].reshape(self.loc.size, -1) @ frame
+        return shared.reshape(*self.loc.shape, -1), local[:, :width]
+
+    def move(self, step: np.ndarray) -> np.ndarray:
+        """A step in θ[columns] as a step in all of θ."""
+        full = np.zeros_like(self.theta)
+        full[self.columns], full[self._density.positions.local] = step, self.local.step + self.local.slope @ step
+        return full
+
+    def residuals_after(self, move: np.ndarray) -> np.ndarray:
+        """The residuals that a step in θ would leave if the model were linear."""
+        positions, count = self._density.positions, len(self.columns)
+        residuals = self.residuals - self._by_loc[..., :count] @ move[self.columns]
+        if positions.local.size:
+            residuals -= (self._by_loc[..., count:] @ move[positions.local][self._density.model.grid.run, :, None])[
+                ..., 0
+            ]
+        return residuals
+
+    def scale_system(self, move: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        """A least-squares system for all the scales once the locations have moved, which allows for their fit."""
+        data, scales = self._density.data, self._density.positions.scales
+        loc_root, sd_root = np.sqrt(data.noise.information)
+        residuals = self.residuals_after(move)
+        pulls = data.noise.weight(residuals) * residuals
+        leverage = sum((part**2).sum(axis=-1) for part in self.whitened(frame))
+        spread = with_target(sd_root * self.scale_by_log_sd, (pulls * residuals + leverage - 1) / sd_root)
+        level = with_target(loc_root * self.scale_by_loc, pulls / loc_root)
+        root = triangle(*(part.reshape(self.loc.size, -1) for part in (spread, level)))[:-1]
+        root[:, -1] += root[:, :-1] @ self.theta[self._scales]
+        return np.hstack([np.zeros((len(root), len(scales) - len(self._scales))), root])
+
+
+def _differences(density: Density, theta: np.ndarray, directions: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """loc and sd, and the derivatives (node, state, direction) of loc / sd and log sd at the measured cells."""
+    nudges = np.zeros((len(directions), len(theta)))
+    for nudge, positions in zip(nudges, directions, strict=True):
+        nudge[positions] = density.positions.step[positions]
+    loc, sd = density.outputs(np.concatenate([theta[None], theta + nudges, theta - nudges]), 1, "loc", "sd")
+    up, down = slice(1, 1 + len(nudges)), slice(1 + len(nudges), None)
+    scale = (density.data.measured / sd[0])[..., None] / (2 * nudges.max(axis=1, initial=0))
+    return (loc[0].copy(), sd[0].copy(), *((each[up] - each[down]).transpose(1, 2, 0) * scale for each in (loc, sd)))

@@ -1,0 +1,1 @@
+"""NUTS within charts, and Metropolis jumps between them."""

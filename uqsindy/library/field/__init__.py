@@ -1,0 +1,1 @@
+"""Terms in fields and their derivatives."""

@@ -1,0 +1,172 @@
+"""Candidate terms for partial differential equations."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...data.checks import check_whole
+from ...data.field import Field
+from ...errors import ModelError
+from .. import expressions
+from ..basis import collect, libraries_by_equation
+from ..expressions import Expression, name_of, symbols_in
+from ..libraries import Library, Scope, check_size, merged_parameters
+from ..parsing import parse
+from .algebra import (
+    MAX_ORDER,
+    Divergence,
+    Jet,
+    Poly,
+    as_divergence,
+    as_expression,
+    derivative_orders,
+    differentiate,
+    expand,
+    jets_by_name,
+)
+
+MAX_DEGREE = 8
+MAX_TERMS = 500
+
+
+@dataclass(frozen=True)
+class PDELibrary(Library):
+    """Monomials of the fields, each alone and times one derivative, and the derivatives of those monomials.
+
+    For one field, `PDELibrary(2, 2)` holds `1`, `u`, `u**2`, their products with `u_x` and `u_xx`, and
+    `u*u_xx + u_x**2`, which is ½ ∂ₓₓ u². A derivative of a monomial is always named by its product rule.
+
+    Args:
+        degree: The highest degree of a monomial.
+        order: The highest order of a derivative in space. In two dimensions mixed derivatives are included.
+        products: With `False`, keep only derivatives of monomials, such as `u*u_x` but not `u*u_xx`.
+    """
+
+    degree: int = 2
+    order: int = 2
+    products: bool = True
+
+    def __post_init__(self) -> None:
+        check_whole(self.degree, 0, MAX_DEGREE, "The degree of PDELibrary", ModelError)
+        check_whole(self.order, 0, MAX_ORDER, "The order of PDELibrary", ModelError)
+
+    def terms(self, scope: Scope) -> list[Expression]:
+        space = [axis for axis in ("x", "y") if axis in scope.others]
+        if not space:
+            raise ModelError("PDELibrary needs a Field. For a time series use Polynomial, Fourier or Terms.")
+        plain, *derivatives = derivative_orders(len(space), self.order)
+        fields = [Jet(k, plain) for k in range(len(scope.states))]
+        check_size(math.comb(len(fields) + self.degree, self.degree) * (1 + len(derivatives)), len(fields))
+        monomials = [m for n in range(self.degree + 1) for m in itertools.combinations_with_replacement(fields, n)]
+        polys: list[Poly] = [{monomial: 1.0} for monomial in monomials]
+        for orders in derivatives:
+            products = [{(*m, Jet(k, orders)): 1.0} for m in monomials for k in range(len(fields))]
+            polys += [poly for poly in products if self.products or as_divergence(poly, len(space))]
+            # A monomial's first derivative is a sum of the products above, and would be there twice.
+            if sum(orders) > 1 or not self.products:
+                polys += [differentiate(monomial, orders) for monomial in monomials if len(monomial) > 1]
+        jets = jets_by_name(scope.states, space)
+        return [as_expression(poly, jets) for poly in polys]
+
+
+@dataclass(frozen=True, eq=False)
+class FieldBasis:
+    """The candidate terms for the fields `states` over the axes `space`; `allowed` is (term, equation)."""
+
+    states: tuple[str, ...]
+    space: tuple[str, ...]
+    terms: tuple[Expression, ...]
+    allowed: np.ndarray
+
+    inputs: ClassVar[tuple[str, ...]] = ()
+    parameters: ClassVar[tuple[str, ...]] = ()
+    hidden: ClassVar[tuple[str, ...]] = ()
+    rates: ClassVar[Mapping[str, str]] = {}
+    time_order: ClassVar[int] = 1
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Each term as a Python expression."""
+        return tuple(map(name_of, self.terms))
+
+    @cached_property
+    def jets(self) -> dict[str, Jet]:
+        """The fields, and the derivatives that the terms use, by name."""
+        used = {name for term in self.terms for name in symbols_in(term)} | set(self.states)
+        return {name: jet for name, jet in jets_by_name(self.states, self.space).items() if name in used}
+
+    @cached_property
+    def polynomials(self) -> tuple[Poly | None, ...]:
+        """Each term as a polynomial in the jets, if it is one."""
+        return tuple(expand(term, self.jets) for term in self.terms)
+
+    @cached_property
+    def divergences(self) -> tuple[Divergence | None, ...]:
+        """Each term as a derivative of a monomial of the fields, if it is one."""
+        return tuple(as_divergence(poly, len(self.space)) for poly in self.polynomials)
+
+    @cached_property
+    def powers(self) -> tuple[tuple[int, ...] | None, ...]:
+        """For each term, the power of every field if it is a plain monomial of the fields, else None."""
+        return tuple(expressions.monomial_powers(term, self.states) for term in self.terms)
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """How complex each term is: its factors, and one more unless it is the derivative of a monomial."""
+        variables = (*self.jets, *self.space, "t")
+        degrees = np.array([expressions.degree(term, variables) for term in self.terms])
+        simple = [d is not None and len(p or ()) == 1 for d, p in zip(self.divergences, self.polynomials, strict=True)]
+        return degrees + (~np.array(simple) & (degrees > 1))
+
+    @cached_property
+    def orders(self) -> tuple[int, ...]:
+        """The highest order of derivative along each space axis."""
+        return tuple(map(max, zip(*(jet.orders for jet in self.jets.values()), strict=True)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values and arrays, for storage."""
+        return {
+            "states": list(self.states),
+            "space": list(self.space),
+            "names": list(self.names),
+            "allowed": self.allowed,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "FieldBasis":
+        """The inverse of `to_dict`."""
+        terms = tuple(map(parse, stored["names"]))
+        return cls(tuple(stored["states"]), tuple(stored["space"]), terms, np.asarray(stored["allowed"], dtype=bool))
+
+
+def resolve_field(library: Any, field: Field) -> FieldBasis:
+    """Make a library, or a dict of libraries by equation, concrete for a field.
+
+    `None` is `PDELibrary(3, 4)` for one field in one dimension, and `PDELibrary(3, 2)` otherwise.
+    """
+    if library is None:
+        library = PDELibrary(3, 4 if len(field.names) == len(field.space) == 1 else 2)
+    libraries = libraries_by_equation(library, field.names, {})
+    return _resolved(tuple(libraries.items()), field.space)
+
+
+@lru_cache(maxsize=16)
+def _resolved(by_equation: tuple[tuple[str, Library], ...], space: tuple[str, ...]) -> FieldBasis:
+    libraries = dict(by_equation)
+    names = tuple(libraries)
+    scope = Scope(names, others=("t", *space, *jets_by_name(names, space)))
+    if merged_parameters(list(libraries.values())):
+        raise ModelError("Terms for a Field cannot have unknown inner parameters. Write their values into the terms.")
+    terms, allowed = collect(libraries, scope)
+    if len(terms) > MAX_TERMS:
+        raise ModelError(
+            f"The library has {len(terms):,} terms, and the limit for a Field is {MAX_TERMS}. "
+            "Lower the degree or order, or use PDELibrary(..., products=False)."
+        )
+    allowed.flags.writeable = False
+    return FieldBasis(names, space, terms, allowed)

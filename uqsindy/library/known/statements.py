@@ -1,0 +1,61 @@
+"""What the user already knows about the equations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ...errors import ModelError
+
+_EXAMPLES = {
+    "equations": '{"I": "beta*S*I - gamma*I"}',
+    "fixed": '{"v": {"x": -4.0}}',
+    "signs": '{"m": {"m": "-"}}',
+    "priors": '{"v": {"x": Normal(-4, 1)}}',
+    "shared": '{"beta": {"S": "-S*I", "I": "S*I"}}',
+    "x0": '{"S": 762}',
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Known:
+    """Facts that every draw obeys, all given by name. The terms that they mention must be in the library.
+
+    Args:
+        equations: Whole equations, as `{"I": "beta*S*I - gamma*I"}`. Names that are not variables are
+            coefficients to infer, the same wherever they appear. No other term enters these equations.
+        fixed: Values of single terms, as `{"v": {"x": -4.0}}`, which leaves the rest of the equation
+            open; or a whole equation with nothing to infer, as `{"x": "v"}`.
+        required: Terms that are surely present, as `{"v": ["x"]}`.
+        banned: Terms that are surely absent, in the same way.
+        signs: "+" or "-" for a coefficient where it is present, as `{"m": {"m": "-"}}`.
+        priors: A NumPyro distribution for a coefficient, as `{"v": {"x": Normal(-4, 1)}}`. Such a term is
+            always present.
+        shared: Named coefficients and where each acts, as `{"beta": {"S": "-S*I", "I": "S*I"}}`. Each is
+            present or absent as one, and other terms may still enter those equations.
+        conserved: Linear totals that never change, as `"S + I + R"` or a list of such.
+        x0: Starting values, as `{"S": 762}`: one number, or a list with one for each run.
+
+    In `required`, `banned`, `signs` and `priors` the equation may be left out, as in `banned=["1"]` or
+    `signs={"beta": "+"}`. The name is then a named coefficient, or a term in every equation.
+    """
+
+    equations: Mapping[str, str] | None = None
+    fixed: Mapping[str, Any] | None = None
+    required: Mapping[str, Any] | Sequence[str] | None = None
+    banned: Mapping[str, Any] | Sequence[str] | None = None
+    signs: Mapping[str, Any] | None = None
+    priors: Mapping[str, Any] | None = None
+    shared: Mapping[str, Mapping[str, Any]] | None = None
+    conserved: str | Mapping[str, float] | Sequence[str | Mapping[str, float]] | None = None
+    x0: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        for argument, example in _EXAMPLES.items():
+            value = getattr(self, argument)
+            nested = value.values() if argument == "shared" and isinstance(value, Mapping) else ()
+            if not isinstance(value, Mapping | None) or not all(isinstance(each, Mapping) for each in nested):
+                raise ModelError(f"Known needs a mapping such as {argument}={example}, not {value!r}.")
+
+    def __repr__(self) -> str:
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        return f"Known({', '.join(f'{name}={value!r}' for name, value in given.items() if value)})"

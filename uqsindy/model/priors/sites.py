@@ -1,0 +1,134 @@
+"""NumPyro sample sites, each tied to a stretch of one standardised parameter vector θ."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from ...library.distributions import decode
+
+
+class Site(eqx.Module):
+    """One sample site. Its value is `squash(centre + spread θ)`, so that θ's prior is near N(0, 1).
+
+    Without a `law` the prior is that normal exactly: a normal, or a log-normal above `lower`.
+    """
+
+    name: str = eqx.field(static=True)
+    centre: Any
+    spread: Any
+    lower: Any = None
+    upper: Any = None
+    law: str | None = eqx.field(static=True, default=None)
+
+    @classmethod
+    def with_law(cls, name: str, encoded: Mapping[str, Any], shape: tuple[int, ...] = (1,)) -> "Site":
+        """A site whose prior is a distribution that the user gave."""
+        law = json.dumps(encoded)
+        centre, spread, lower, upper = _standardise(law)
+        return cls(name, np.full(shape, centre), np.full(shape, spread), lower, upper, law)
+
+    @classmethod
+    def on_log_scale(cls, name: str, encoded: Mapping[str, Any], centre: float, spread: float) -> "Site":
+        """A site for one positive number whose log has a known mean and sd."""
+        return cls(name, np.array([centre]), np.array([spread]), np.zeros(1), None, json.dumps(encoded))
+
+    def constrain(self, xp: Any, theta: Any) -> tuple[Any, Any]:
+        """The value, and the log of its slope's size, for θ (..., site size)."""
+        free = self.centre + self.spread * theta.reshape(*theta.shape[:-1], *self.centre.shape)
+        log_slope = xp.log(self.spread) + xp.zeros_like(free)
+        if self.lower is not None and self.upper is not None:
+            below, above = -xp.logaddexp(0, -free), -xp.logaddexp(0, free)
+            width = self.upper - self.lower
+            return self.lower + width * xp.exp(below), log_slope + xp.log(width) + below + above
+        if self.lower is not None:
+            return self.lower + xp.exp(free), log_slope + free
+        if self.upper is not None:
+            return self.upper - xp.exp(-free), log_slope - free
+        return free, log_slope
+
+    def unconstrain(self, value: np.ndarray) -> np.ndarray:
+        """θ for a value. One outside the support moves to just inside it."""
+        with np.errstate(all="ignore"):
+            theta = (_unsquash(value, self.lower, self.upper) - self.centre) / self.spread
+        edge = 6 if self.lower is None else np.where(value <= self.lower, -4, 4)
+        return np.where(np.isfinite(theta), theta, edge).ravel()
+
+    def distribution(self) -> dist.Distribution:
+        if self.law is not None:
+            return decode(json.loads(self.law)).expand(self.centre.shape)
+        if self.lower is None:
+            return dist.Normal(self.centre, self.spread, validate_args=False)
+        shift = dist.transforms.AffineTransform(self.lower, 1.0, domain=dist.constraints.positive)
+        return _Shifted(dist.LogNormal(self.centre, self.spread, validate_args=False), shift)
+
+    def sample(self) -> jax.Array:
+        return jnp.asarray(numpyro.sample(self.name, self.distribution().to_event()))
+
+
+class _Shifted(dist.TransformedDistribution):
+    def __init__(self, base: dist.Distribution, shift: dist.transforms.AffineTransform) -> None:
+        super().__init__(base, shift, validate_args=False)
+
+    @property
+    def support(self) -> Any:
+        return dist.constraints.greater_than(self.transforms[-1].loc)
+
+
+def _unsquash(value: np.ndarray, lower: Any, upper: Any) -> np.ndarray:
+    if lower is None and upper is None:
+        return value
+    return np.subtract(0 if lower is None else np.log(value - lower), 0 if upper is None else np.log(upper - value))
+
+
+@cache
+def _standardise(law: str) -> tuple[float, float, Any, Any]:
+    """The centre and spread of a distribution on the whole real line, and the bounds of its support."""
+    with jax.enable_x64(True), jax.core.eval_context():  # The caller may be tracing the model.
+        distribution = decode(json.loads(law))
+        draws = np.asarray(jax.jit(lambda: distribution.sample(jax.random.key(0), (4000,)))())
+    bounds = (getattr(distribution.support, side, np.inf) for side in ("lower_bound", "upper_bound"))
+    lower, upper = (np.array(float(bound)) if np.isfinite(bound) else None for bound in bounds)
+    with np.errstate(all="ignore"):
+        low, middle, high = np.quantile(_unsquash(draws, lower, upper), [0.07, 0.5, 0.93], method="nearest")
+    return middle, (high - low) / 2.95, lower, upper
+
+
+class Block(eqx.Module):
+    """An array (..., column) whose columns are either known or supplied by a site."""
+
+    known: Any
+    sites: tuple[Site, ...]
+    columns: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, known: np.ndarray, parts: Sequence[tuple[Site, Any]]) -> "Block":
+        kept = [(site, tuple(map(int, columns))) for site, columns in parts if len(columns)]
+        return cls(known, tuple(site for site, _ in kept), tuple(columns for _, columns in kept))
+
+    @property
+    def free_columns(self) -> list[int]:
+        return [column for columns in self.columns for column in columns]
+
+    def assemble(self, xp: Any, values: Mapping[str, Any]) -> Any:
+        """The whole array, from the value of each site by name."""
+        free = self.free_columns
+        if not free:
+            return xp.asarray(self.known)
+        joined = xp.concatenate([values[site.name] for site in self.sites], axis=-1)
+        if free == list(range(self.known.shape[-1])):
+            return joined
+        known = xp.broadcast_to(self.known, (*joined.shape[:-1], self.known.shape[-1]))
+        picks = [joined[..., free.index(i)] if i in free else known[..., i] for i in range(known.shape[-1])]
+        return xp.stack(picks, axis=-1)
+
+    def split(self, whole: np.ndarray) -> dict[str, np.ndarray]:
+        """The inverse of `assemble`."""
+        return {site.name: whole[..., list(columns)] for site, columns in zip(self.sites, self.columns, strict=True)}

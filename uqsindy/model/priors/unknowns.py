@@ -1,0 +1,133 @@
+"""The prior half of the model: from free parameters to Ξ, each run's x0 and the noise scales."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+
+from .sites import Block, Site
+from .slabs import PERCENT, Magnitude, slab_distribution
+from .switches import Switches, SwitchPrior
+
+
+class Values(NamedTuple):
+    """What a likelihood needs, in the user's units."""
+
+    xi: Any
+    parameters: Any
+    x0: Any
+    sigma: Any
+    process_noise: Any
+
+
+class Coefficients(eqx.Module):
+    """Ξ = offset + matrix @ free. The free vector holds, in this order:
+
+    - `own`: those with a prior of their own;
+    - the sites `spike` and `signed_spike`, which a relaxed spike adds to every slab;
+    - the sites `slab` and `signed_slab`, times the site `switches` if there is one.
+    """
+
+    offset: Any
+    matrix: Any
+    own: Block
+    hyper: Block
+    switches: SwitchPrior | None
+    slab: str = eqx.field(static=True)
+    unsigned: int = eqx.field(static=True)
+    signed: int = eqx.field(static=True)
+    relaxed: bool = eqx.field(static=True)
+
+    def sites(self, kind: str) -> list[Site]:
+        counts = {kind: self.unsigned, f"signed_{kind}": self.signed} if kind == "slab" or self.relaxed else {}
+        return [Site(name, np.zeros(count), np.array(PERCENT)) for name, count in counts.items() if count]
+
+    def sample(self) -> dict[str, Any]:
+        values = {site.name: site.sample() for site in (*self.hyper.sites, *self.own.sites)}
+        slab = slab_distribution(self.slab, self.hyper.assemble(jnp, values))
+        for site in (*self.sites("spike"), *self.sites("slab")):
+            law = slab.expand(site.centre.shape)
+            law = Magnitude(law) if site.name.startswith("signed") else law
+            values[site.name] = jnp.asarray(numpyro.sample(site.name, law.to_event()))
+        if self.switches is not None:
+            values["switches"] = numpyro.sample("switches", Switches(self.switches))
+        return values
+
+    def assemble(self, xp: Any, values: Mapping[str, Any]) -> Any:
+        parts = [values[site.name] for site in (*self.own.sites, *self.sites("spike"))]
+        if slabs := [values[site.name] for site in self.sites("slab")]:
+            parts.append(xp.concatenate(slabs, axis=-1) * values.get("switches", 1))
+        if not parts:
+            return xp.asarray(self.offset)
+        free = xp.concatenate(parts, axis=-1)
+        return self.offset + (free @ self.matrix.T).reshape(*free.shape[:-1], *self.offset.shape)
+
+
+class Unknowns(eqx.Module):
+    """Every unknown of the model, as NumPyro sites and as one standardised vector θ."""
+
+    coefficients: Coefficients
+    parameters: Block
+    x0: Block
+    sigma: Block
+    process_noise: Block
+
+    def sites(self) -> dict[str, list[Site]]:
+        """The sites by their role, in θ's order."""
+        return {
+            "hyper": list(self.coefficients.hyper.sites),
+            "sigma": list(self.sigma.sites),
+            "process_noise": list(self.process_noise.sites),
+            "parameters": list(self.parameters.sites),
+            "own": list(self.coefficients.own.sites),
+            "spike": self.coefficients.sites("spike"),
+            "slab": self.coefficients.sites("slab"),
+            "x0": list(self.x0.sites),
+        }
+
+    def positions(self) -> list[tuple[str, Site, slice]]:
+        """Each site with its role and its stretch of θ."""
+        placed, start = [], 0
+        for role, sites in self.sites().items():
+            for site in sites:
+                placed.append((role, site, slice(start, start + site.centre.size)))
+                start += site.centre.size
+        return placed
+
+    def sample(self) -> Values:
+        values = self.coefficients.sample()
+        for quantity in (self.parameters, self.x0, self.sigma, self.process_noise):
+            values |= {site.name: site.sample() for site in quantity.sites}
+        return self.assemble(jnp, values)
+
+    def constrain(self, xp: Any, theta: Any, switches: Any) -> tuple[dict[str, Any], Any]:
+        """Each site's value for θ (..., parameter), and the log Jacobian of that map summed over all."""
+        pairs = {site.name: site.constrain(xp, theta[..., where]) for _, site, where in self.positions()}
+        values = {name: value for name, (value, _) in pairs.items()}
+        if self.coefficients.switches is not None:
+            values["switches"] = switches
+        return values, sum(log_slope.sum() for _, log_slope in pairs.values())
+
+    def assemble(self, xp: Any, values: Mapping[str, Any]) -> Values:
+        quantities = (self.parameters, self.x0, self.sigma, self.process_noise)
+        return Values(self.coefficients.assemble(xp, values), *(each.assemble(xp, values) for each in quantities))
+
+    def values(self, theta: np.ndarray, switches: Any = 1) -> Values:
+        """The user's quantities for θ (..., parameter), in NumPy."""
+        values = self.assemble(np, self.constrain(np, theta, switches)[0])
+        pairs = zip(values, (2, 1, 2, 1, 1), strict=True)
+        return Values(*(np.broadcast_to(value, theta.shape[:-1] + value.shape[-rank:]) for value, rank in pairs))
+
+    def place(self, theta: np.ndarray, **quantities: Any) -> np.ndarray:
+        """θ with whole quantities, such as `x0` or `sigma`, set to values in the user's units."""
+        values: dict[str, np.ndarray] = {}
+        for name, whole in quantities.items():
+            values |= getattr(self, name).split(whole)
+        theta = theta.copy()
+        for _, site, where in self.positions():
+            if site.name in values:
+                theta[where] = site.unconstrain(values[site.name])
+        return theta

@@ -1,0 +1,1 @@
+"""The neural variant: a gated network for what the library lacks."""

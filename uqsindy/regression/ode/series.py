@@ -1,0 +1,117 @@
+"""Runs made ready for regression: distinct times, and linear maps from the measurements to the states."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ...data.runs import Data, Run
+from ...errors import DataError, ModelError
+from ...library.basis import Basis
+from ...numerics.noise import noise_level, roughness
+from ...numerics.stencils import interpolation_matrix
+
+MAX_ENTRIES = 250_000_000  # Of the array (state, time, term): 2 GB.
+MIN_POINTS = 5  # The fewest that leave a coefficient, a noise level and a check on both.
+_MIN_POINTS_IN_RUN = 3
+
+
+@dataclass(frozen=True)
+class Series:
+    """One run at distinct times. `variance` (time, state) is relative to one reading's, and 0 at a blank."""
+
+    t: np.ndarray
+    x: np.ndarray
+    inputs: np.ndarray
+    variance: np.ndarray
+
+    def filler(self, state: int, rough: bool = False) -> sparse.csr_array | None:
+        """Maps a state's column to one with its blanks interpolated, or `None` if it has none."""
+        seen = np.flatnonzero(self.variance[:, state])
+        if len(seen) == len(self.t):
+            return None
+        degree = min(2, len(seen) - 2) if rough else min(3, len(seen) - 1)
+        matrix = interpolation_matrix(self.t[seen], self.t, degree)
+        return sparse.csr_array((matrix.data, seen[matrix.indices], matrix.indptr), (len(self.t),) * 2)
+
+    def filled(self, rough: bool = False) -> np.ndarray:
+        """The states with blanks interpolated. `rough` uses a lower degree, to show the error of doing so."""
+        if self.variance.all():
+            return self.x
+        return np.column_stack([apply(self.filler(k, rough), column) for k, column in enumerate(self.x.T)])
+
+
+def apply(matrix: Any, values: Any) -> Any:
+    """A matrix product in which `None` is the identity."""
+    return values if matrix is None else matrix @ values
+
+
+def _usable_series(data: Data) -> list[Series]:
+    """The runs that measure every state often enough to be differentiated."""
+    every = [_distinct_times(run) for run in data.runs]
+    counts = [int(np.count_nonzero(series.variance, axis=0).min()) for series in every]
+    kept = [series for series, count in zip(every, counts, strict=True) if count >= _MIN_POINTS_IN_RUN]
+    if sum(count for count in counts if count >= _MIN_POINTS_IN_RUN) < MIN_POINTS:
+        raise DataError(
+            f"The weak and strong forms need every state at {MIN_POINTS} or more distinct times "
+            f"({_MIN_POINTS_IN_RUN} or more in each run that is used), but the best run has {max(counts)}. "
+            "Add measurements, or use fit(), which integrates between them."
+        )
+    return kept
+
+
+def _distinct_times(run: Run) -> Series:
+    """Average the readings at repeated times, by their precision if error bars are known."""
+    seen = ~np.isnan(run.x)
+    x, precision = np.where(seen, run.x, 0.0), seen.astype(float)
+    if run.errors is not None:
+        precision = np.where(seen, run.errors, np.inf) ** -2.0
+    t, inputs = run.t, run.inputs
+    if not (t[1:] > t[:-1]).all():
+        t, starts = np.unique(t, return_index=True)
+        total = np.add.reduceat(precision, starts)
+        x = np.add.reduceat(x * precision, starts) / np.where(total > 0, total, 1.0)
+        precision, inputs = total, inputs[starts]
+    return Series(t, x, inputs, 1 / np.where(precision > 0, precision, np.inf))
+
+
+def noise_variances(runs: list[Series]) -> np.ndarray:
+    """For each state, the factor that turns `Series.variance` into the variance of its measurements."""
+    levels = []
+    for state in range(runs[0].x.shape[1]):
+        parts, values, variances = [], [], []
+        for run in runs:
+            seen = run.variance[:, state] > 0
+            values.append(run.x[seen, state])
+            variances.append(run.variance[seen, state].mean())
+            parts.append(roughness(run.t[seen], values[-1], min(6, 2 * len(values[-1]) // 3)) / np.sqrt(variances[-1]))
+        floor = 1e-9 * (np.concatenate(values).std() or 1.0) / np.sqrt(np.mean(variances))
+        levels.append(max(noise_level(np.concatenate(parts)), floor))
+    return np.square(levels)
+
+
+def checked_series(data: Data, basis: Basis) -> list[Series]:
+    """The usable runs, if a regression on this basis is possible and within the size limit."""
+    if basis.hidden:
+        raise ModelError("The weak and strong forms need every state measured. Use fit() with its default form.")
+    runs = _usable_series(data)
+    entries = sum(len(run.t) for run in runs) * len(basis.names) * len(basis.states)
+    if entries > MAX_ENTRIES:
+        raise ModelError(
+            f"Times x terms x states is {entries:,}, and the limit is {MAX_ENTRIES:,}. "
+            "Use a shorter record or a smaller library."
+        )
+    return runs
+
+
+def finite_design(basis: Basis, x: np.ndarray, inputs: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """The terms (time, term) at the given states, which must all be finite."""
+    design = basis.design(x, inputs, t)
+    if not np.isfinite(design).all():
+        row, term = np.argwhere(~np.isfinite(design))[0]
+        raise ModelError(
+            f"The term {basis.names[term]!r} is not finite on the data at time {t[row]:g}. "
+            "Remove it from the library, or use fit(), which evaluates terms on the fitted trajectory."
+        )
+    return design

@@ -1,0 +1,1 @@
+"""Sparse solvers for b = Gξ."""

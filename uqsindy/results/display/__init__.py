@@ -1,0 +1,1 @@
+"""A posterior as text, HTML and figures."""

@@ -1,0 +1,157 @@
+"""What a posterior says about itself when it is printed, shown in a notebook or put in a report."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...dynamics.notation import number
+from ..tables import declared_terms, scalars, statistics
+from .sections import Probability, Row, Section, estimate
+
+if TYPE_CHECKING:
+    from ..posterior import Posterior
+
+PROB = 0.9
+IF_PRESENT = ("probability", "mean if present", f"{PROB:.0%} interval if present")
+RIVALS_SHOWN = 5
+OTHER_TERMS_SHOWN = 12
+LEAST_PROBABILITY_SHOWN = 0.01
+CHANGE_WIDTH = 80
+RUNS_SHOWN = 2
+SIGMA_MEANS = {
+    "lognormal": "; sigma is relative",
+    "proportional": "; sigma is relative",
+    "counts": "; sigma is the relative spread beyond Poisson's",
+}
+DIAGNOSTICS = {
+    "max_rhat": "worst R-hat {:.3f}",
+    "min_ess": "least effective sample size {:.0f}",
+    "divergent_share": "{:.1%} of NUTS steps divergent",
+    "pareto_k": "Pareto k {:.2f}",
+    "log_evidence": "log evidence {:.1f}",
+}
+
+
+def sections(posterior: Posterior) -> list[Section]:
+    """The print-out, in the order in which a reader needs it."""
+    found = [_best_model, _terms, _shared, _rivals, _other_unknowns, _verdict]
+    return [section for build in found if (section := build(posterior)) is not None]
+
+
+def _best_model(posterior: Posterior) -> Section:
+    ranking = posterior.ranking
+    title = f"Most probable model (probability {Probability(ranking.probabilities[0])})"
+    remarks = []
+    if not ranking.supports[0].any():
+        remarks.append("It has no terms: the data show no change that this library can explain.")
+    if (needed := ranking.needed_for(PROB)) > 1:
+        standing = "only one of several" if ranking.probabilities[0] < 0.5 else "not certain"
+        remarks.append(f"This model is {standing}: it takes {needed} models to hold {PROB:.0%} of the probability.")
+    if not posterior.reliable:
+        remarks.append("This fit is NOT reliable: see the verdict below.")
+    return Section(title, str(posterior.equations), remarks, warning=not posterior.reliable)
+
+
+def _terms(posterior: Posterior) -> Section | None:
+    table = posterior.coefficients(PROB)
+    best = posterior.ranking.supports[0].T.ravel()
+    probability = table["probability"].to_numpy()
+    contenders = np.argsort(np.where(best, 1, -probability), kind="stable")[:OTHER_TERMS_SHOWN]
+    shown = best.copy()
+    shown[contenders] |= probability[contenders] >= LEAST_PROBABILITY_SHOWN
+    if not shown.any():
+        return None
+
+    free, required = (flags.T.ravel() for flags in declared_terms(posterior.model.structure, posterior.inclusion.shape))
+    labels = dict(zip(posterior.inclusion.columns, posterior.left_sides, strict=True))
+    equation_of_row = np.arange(len(table)) // len(posterior.inclusion)
+    rows: list[Row] = [["equation", "term", *IF_PRESENT, "mean, all models"]]
+    for k in sorted(np.flatnonzero(shown), key=lambda k: (equation_of_row[k], -probability[k])):
+        (equation, term), row = table.index[k], table.iloc[k]
+        mean, interval = estimate(*row[["mean_if_present", "lower_if_present", "upper_if_present"]])
+        chance = "fixed" if not free[k] else "required" if required[k] else Probability(probability[k])
+        averaged = mean if probability[k] == 1 else number(row["mean_all_models"], 3)
+        rows.append([labels[equation], term, chance, mean, interval if free[k] else "", averaged])
+    caption = '"If present" averages the models that hold the term; "all models" averages the rest in too.'
+    if (hidden := free & ~shown).any():
+        most = max(np.ceil(100 * probability[hidden].max()) / 100, LEAST_PROBABILITY_SHOWN)
+        caption += f" Not shown: {hidden.sum()} more, with probability at most {most:.2f}."
+    if (threshold := posterior.model.inclusion_threshold) is not None:
+        caption += f" A term counts as present where it exceeds {100 * threshold:g}% of its equation's rate."
+    return Section("Terms", table=rows, caption=caption)
+
+
+def _shared(posterior: Posterior) -> Section | None:
+    rows: list[Row] = []
+    for (name,), values in scalars(posterior.sample, "shared_coefficient"):
+        present = values != 0
+        if present.mean() >= LEAST_PROBABILITY_SHOWN:
+            rows.append([name, Probability(present.mean()), *_estimate_of(values[present])])
+    return Section("Named and shared coefficients", table=[["name", *IF_PRESENT], *rows]) if rows else None
+
+
+def _rivals(posterior: Posterior) -> Section | None:
+    ranking = posterior.ranking
+    if len(ranking.supports) == 1:
+        return None
+    rows: list[Row] = [["rank", "probability", "terms"], ["1", Probability(ranking.probabilities[0]), "as above"]]
+    for rank, support in enumerate(ranking.supports[1:RIVALS_SHOWN], start=1):
+        rows.append([str(rank + 1), Probability(ranking.probabilities[rank]), _describe_change(posterior, support)])
+    rest = ranking.probabilities[RIVALS_SHOWN:]
+    caption = f"{len(rest)} more share the remaining {Probability(rest.sum())}." if len(rest) else ""
+    return Section("Rival models", table=rows, caption=caption)
+
+
+def _describe_change(posterior: Posterior, support: np.ndarray) -> str:
+    """How a set of terms differs from the most probable one."""
+    terms, best = posterior.inclusion.index, posterior.ranking.supports[0]
+    changes = []
+    for side, new, old in zip(posterior.left_sides, support.T, best.T, strict=True):
+        moves = {"gains": terms[new & ~old], "loses": terms[old & ~new]}
+        if words := [f"{verb} {', '.join(moved)}" for verb, moved in moves.items() if len(moved)]:
+            changes.append(f"{side} {' and '.join(words)}")
+    return textwrap.shorten("; ".join(changes), CHANGE_WIDTH, placeholder=" ...")
+
+
+def _other_unknowns(posterior: Posterior) -> Section:
+    model, sample = posterior.model, posterior.sample
+    kinds = {"parameters": "{}", "sigma": "noise sigma of {}", "process_noise": "process noise of {}"}
+    runs = sample.sizes.get("run", 0)
+    if runs <= RUNS_SHOWN:
+        kinds["x0"] = "start of {1}" if runs == 1 else "start of {1} in run {0}"
+    rows: list[Row] = [["quantity", "mean, all models", f"{PROB:.0%} interval"]]
+    for variable, label in kinds.items():
+        rows += [[label.format(*names), *_estimate_of(values)] for names, values in scalars(sample, variable)]
+    if model.form != "trajectory":
+        dynamics = f"The likelihood is a regression in the {model.form} form."
+    elif model.process_noise:
+        dynamics = "The model has process noise: the states stray from the equations by random kicks."
+    else:
+        dynamics = "There is no process noise: the states follow the equations exactly."
+    noise = f"Measurement noise is {model.noise} ({model.noise_note}){SIGMA_MEANS.get(model.noise, '')}."
+    title = "Noise and starts" if 0 < runs <= RUNS_SHOWN else "Noise"
+    return Section(
+        "Parameters and noise" if "parameters" in sample else title, paragraphs=[noise, dynamics], table=rows
+    )
+
+
+def _estimate_of(values: np.ndarray) -> tuple[str, str]:
+    mean, _, lower, upper = statistics(values.ravel(), PROB)
+    return estimate(mean, lower, upper) if np.ptp(values) else (number(values.flat[0], 6), "fixed")
+
+
+def _verdict(posterior: Posterior) -> Section:
+    attrs, sizes = posterior.idata.attrs, posterior.sample.sizes
+    prior = type(posterior.model.prior).__name__
+    facts = [f"Prior {prior}", f"method {attrs['method']}", f"{sizes['chain']} x {sizes['draw']} draws"]
+    facts += [text.format(attrs[name]) for name, text in DIAGNOSTICS.items() if np.isfinite(attrs.get(name, np.nan))]
+    return verdict_section(posterior.reliable, posterior.notes, ", ".join(facts) + ".")
+
+
+def verdict_section(reliable: bool, notes: list[str], facts: str) -> Section:
+    """Whether a fit can be trusted, with its notes and a line of diagnostics."""
+    title = "Verdict: reliable" if reliable else "Verdict: NOT reliable"
+    return Section(title, bullets=notes, caption=facts, warning=not reliable)

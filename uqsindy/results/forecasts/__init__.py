@@ -1,0 +1,1 @@
+"""Simulate a posterior's draws, and score them against measurements."""

@@ -1,0 +1,83 @@
+"""Forecasts of fields: one simulation for each of some posterior draws."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ...dynamics.arguments import output_times
+from ...dynamics.field.domain import Domain
+from ...dynamics.field.simulate import check_output, simulate_fields
+from ..draws import thin
+from .forecast import Forecast
+from .measuring import add_noise
+
+_VALUES_BY_DEFAULT = 20_000_000
+
+
+class FieldForecast(Forecast):
+    """A `Forecast` whose draws have dims (draw, time, state, x[, y])."""
+
+    def plot(self, prob: float = 0.9, *, axes: Any = None, time: float | None = None) -> Any:
+        """Draw each field's data, median and residual, and its band along x at `time`.
+
+        By default `time` is the last one with data, or the last of all. In two dimensions the maps are at
+        that time too, and the band is along the middle of y. `axes` are four for each field.
+        """
+        from ...plots.fields import FieldPanels, plot_fields
+
+        t, data = self.draws["time"].values, self._observed_at_forecast_times()
+        seen = np.flatnonzero(np.isfinite(data.reshape(len(t), -1)[:, 0]))
+        index = int(np.abs(t - time).argmin()) if time is not None else seen[-1] if seen.size else len(t) - 1
+        moment = Forecast(self.draws[:, [index]], lambda: self.measurements[:, [index]])
+        band, noisy = (moment.band(prob, noise).values[:, 0] for noise in (False, True))
+        grids = {str(axis): self.draws[axis].values for axis in self.draws.dims[3:]}
+        panels = [
+            FieldPanels(str(name), data[:, k], self.median.values[:, k], band[:, k], noisy[:, k])
+            for k, name in enumerate(self.draws["state"].values)
+        ]
+        return plot_fields(panels, t, grids, int(index), prob, self._failure_note(), axes)
+
+    def _observed_at_forecast_times(self) -> np.ndarray:
+        if self.observed is None:
+            return np.full(self.draws.shape[1:], np.nan)
+        step = np.diff(self.observed["time"].values).min()
+        return self.observed.reindex(time=self.draws["time"].values, method="nearest", tolerance=0.1 * step).values
+
+
+def predict_field(
+    model: Any,
+    sample: xr.Dataset,
+    t: Any,
+    *,
+    x0: Any = None,
+    seed: int = 0,
+    draws: int | None = None,
+    boundary: str = "auto",
+    rtol: float = 1e-5,
+    max_steps: int = 50_000,
+) -> FieldForecast:
+    """Simulate posterior draws from `x0` at `t[0]`, or from the data at the last measured time up to `t[0]`.
+
+    Starts and boundaries from the data are smoothed, and each draw gets its share of the noise that is left.
+    By default there are 100 draws, or as few as 20 for a large field. `boundary` is as in `Equations.simulate`.
+    """
+    field, times, rng = model.data, output_times(t), np.random.default_rng(seed)
+    affordable = _VALUES_BY_DEFAULT // (len(times) * field.values[:, 0].size)
+    picked = thin(sample, int(np.clip(affordable, 20, 100)) if draws is None else draws)
+    xi, sigma = picked["xi"].values, picked["sigma"].values
+    check_output(len(xi), len(times), field)
+    domain = Domain(field, boundary)
+    if x0 is None:
+        first, start = domain.measured_start(times[0])
+        starts = start + domain.start_errors(first, sigma, rng)
+    else:
+        first, starts = times[0], np.repeat(domain.given_start(x0)[0][None], len(xi), axis=0)
+    paths = simulate_fields(model.basis, xi, starts, first, times, domain, rtol, max_steps, (sigma, rng))
+    coords = {"draw": picked["draw"].values, "time": times, "state": list(field.names)}
+    states = xr.DataArray(paths, coords | {axis: field.grids[axis] for axis in field.space}, (*coords, *field.space))
+
+    def measure() -> xr.DataArray:
+        return states.copy(data=np.moveaxis(add_noise(model, np.moveaxis(paths, 2, -1), sigma, rng), -1, 2))
+
+    return FieldForecast(states, measure, field.to_xarray() if x0 is None else None)

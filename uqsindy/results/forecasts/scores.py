@@ -1,0 +1,76 @@
+"""How well a posterior forecasts measurements that it has not seen."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from ...data.names import listed
+from ...data.runs import Data, Run
+from ...dynamics.arguments import recorded_inputs
+from ...errors import DataError
+from ..draws import thin
+from .forecast import central_interval
+from .measuring import log_density
+from .trajectories import DEFAULT_DRAWS, continue_run, forecast_times, measure, solve
+
+if TYPE_CHECKING:
+    from ...model.model import Model
+
+PROB = 0.9
+
+
+def forecast_scores(model: Model, sample: xr.Dataset, unseen: Data, seed: int) -> dict[str, float]:
+    """The mean log predictive density, the error of the median in sds, the 90% band's coverage, and
+    the share of draws that blow up, over every measurement in `unseen`."""
+    data = model.data
+    if (unseen.names, unseen.input_names) != (data.names, data.input_names):
+        raise DataError(
+            f"The held-out data have the columns {listed(unseen.labels)}, but the fit has "
+            f"{listed(data.labels)}. Give the same states and inputs, in the same order."
+        )
+    draws, count = thin(sample, DEFAULT_DRAWS), len(data.names)
+    spread = np.nanstd(np.concatenate([run.x for run in data.runs]), axis=0)
+    offset = forecast_times(data, unseen.time_origin)[0] if data.time_origin and unseen.time_origin else 0.0
+    cells, failed = [], []
+    for run in unseen.runs:
+        run, states = _forecast(model, draws, replace(run, t=run.t + offset), seed)
+        clean, seen = states[..., :count], ~np.isnan(run.x)
+        density = log_density(model, run.x, clean, draws["sigma"].values[:, :count], run.errors)
+        # A draw that has blown up gives the measurement no density, and lies at no finite distance.
+        score = logsumexp(np.where(np.isnan(density), -np.inf, density), axis=0) - np.log(len(states))
+        error = np.median(np.where(np.isnan(clean), np.inf, clean), axis=0) - run.x
+        lower, upper = central_interval(measure(model, draws, states, seed)[..., :count], PROB)
+        cells.append(np.stack([score, (error / spread) ** 2, (lower <= run.x) & (run.x <= upper)])[:, seen])
+        failed.append(np.isnan(states).any(axis=(1, 2)).mean())
+    log_score, square_error, coverage = np.hstack(cells).mean(axis=1)
+    return {"log_score": log_score, "error": square_error**0.5, "coverage": coverage, "failed": np.mean(failed)}
+
+
+def _forecast(model: Model, draws: xr.Dataset, run: Run, seed: int) -> tuple[Run, np.ndarray]:
+    """The rows of a held-out run that count, and each draw's states at them."""
+    inputs = recorded_inputs(run, model.data.input_names)
+    labels = [fitted.label for fitted in model.data.runs]
+    if run.label in labels:
+        index = labels.index(run.label)
+        end = model.data.runs[index].t[-1]
+        if run.t[0] < end or run.t[-1] == end:
+            raise DataError(
+                f"Held-out run {run.label!r} begins at {run.t[0]:g}, but the fitted run of that label "
+                f"ends at {end:g}. Give only later times, or a new label (run_labels=) if it is a new run."
+            )
+        later = run.take(run.t > end)
+        return later, continue_run(model, draws, index, later.t, inputs, seed)
+    if len(model.basis.states) > len(model.data.names) or np.isnan(run.x[0]).any():
+        raise DataError(
+            f"Held-out run {run.label!r} is new, so it starts from its first row, which must hold all of "
+            f"{listed(model.basis.states)}. Hold out the ends of the runs instead, as in held_out=0.25."
+        )
+    # The first row is itself noisy, so each draw starts from its own remeasurement of it.
+    start = measure(model, draws, np.tile(run.x[0], (draws.sizes["draw"], 1, 1)), seed + 1)[:, 0]
+    later_rows = run.t > run.t[0]
+    return run.take(later_rows), solve(model, draws, start, run.t, inputs, seed)[:, later_rows]

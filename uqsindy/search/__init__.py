@@ -1,0 +1,1 @@
+"""Multiple shooting: find the likely sets of terms, as starts for the inference."""

@@ -1,0 +1,121 @@
+"""A model's record, set up for multiple shooting under one kind of noise."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..model import choices
+from ..model.assembly import measurements
+from ..model.families import FAMILIES
+from ..model.grid import Grid
+from ..model.model import Model
+from ..model.priors.positions import Positions
+from ..model.scales import rough_states
+from .flow import Flow, eigenvalues
+from .smoother import Anchors, Estimate, Smoother
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A stage of the search: the noise `sigma`, each state's defect as a `ratio` to its noise, and the steps."""
+
+    sigma: np.ndarray
+    ratio: np.ndarray
+    steps: np.ndarray
+    stiff: bool
+
+
+class Shooting:
+    """Builds smoothers for a model on `grid`, which is the model's own or a part of it."""
+
+    def __init__(self, model: Model, grid: Grid) -> None:
+        self.model, self.grid, self.positions, self.noise = model, grid, Positions.of(model), FAMILIES[model.noise]
+        self.data, self.width = measurements(grid, self.noise, model.choices.background), len(model.data.names)
+        self.spread = choices.link_spread(model.grid, model.scales, self.noise)
+        self._units = np.array([self.noise.sigma_unit(y) for y in model.grid.y.T[: self.width]])
+        self._flows: dict[bool, Flow] = {}
+        self._anchors = self._start_priors()
+
+    @property
+    def is_whole(self) -> bool:
+        return np.array_equal(self.grid.run, self.model.grid.run)
+
+    def flow(self, stiff: bool) -> Flow:
+        if stiff not in self._flows:
+            self._flows[stiff] = Flow(self.model, self.positions, self.grid, stiff)
+        return self._flows[stiff]
+
+    def link(self, x: np.ndarray) -> np.ndarray:
+        return np.where(self.model.log_states, np.log(np.maximum(x, 1e-300)), x)
+
+    def xi(self, level: Level, estimate: Estimate) -> np.ndarray:
+        return self.flow(level.stiff).law(estimate.theta)[0][0]
+
+    def rough_path(self) -> np.ndarray:
+        """The states as the data show them."""
+        hidden_mean = self.model.scales.mean[len(self.spread) - len(self.model.basis.hidden) :]
+        return self.link(rough_states(self.grid, self.model.basis, hidden_mean))
+
+    def _start_priors(self) -> Anchors:
+        grid, unknowns, size = self.grid, self.model.space.unknowns, self.positions.size
+        centre, precision = self.rough_path(), np.zeros(grid.y.shape)
+        precision[grid.opens] = (3 * self.spread) ** -2.0
+        if self.is_whole:
+            low, middle, high = self.link(unknowns.values(np.outer([-2, 0, 2], np.ones(size))).x0)
+            centre[grid.opens] = np.where(low > -690, middle, centre[grid.opens])
+            precision[grid.opens] = np.maximum((high - low) / 4, 1e-6 * self.spread) ** -2.0
+        return Anchors(centre, precision, (100 * self.spread) ** -2.0)
+
+    def first_level(self) -> Level:
+        """Noise from the record's roughness, and defects as large as a fair share of each interval's change."""
+        grid, scales, path = self.grid, self.model.scales, self.rough_path()
+        noise = choices.resolution(self.model.grid, scales, self.noise)
+        per_sigma = np.median(self.noise.sd(np, path[:, : self.width], 1.0, self.data.background), axis=0)
+        change = np.sqrt(((path - path[grid.previous])[~grid.opens] ** 2).mean(axis=0))
+        pace = scales.rate / scales.spread
+        change[self.width :] = (self.spread * np.minimum(pace * grid.typical_step, 1))[self.width :]
+        stiff = bool(pace.max() * grid.spans.length.max() > 100)
+        steps = choices.steps_for_pace(grid, scales, 2, 4)
+        return Level(noise[: self.width] / per_sigma, np.maximum(0.3 * change / noise, 1), steps, stiff)
+
+    def noise_sd(self, path: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        """The noise (node, state), with a like share of their spread for the states that are not measured."""
+        known = self.model.space.unknowns.sigma.known[: self.width]
+        sd = self.data.sd(np, path[:, : self.width], np.where(known > 0, known, sigma))
+        share = np.exp(np.log(np.median(sd, axis=0) / self.spread[: self.width]).mean())
+        return np.hstack([sd, np.tile(share * self.spread[self.width :], (len(path), 1))])
+
+    def smoother(self, level: Level, path: np.ndarray, robust: bool) -> Smoother:
+        flow, sd = self.flow(level.stiff), self.noise_sd(path, level.sigma)
+        # An equation that is given in full must bind from the start, or its hidden states would drift free.
+        ratio = np.where(self.model.open_equations, level.ratio, np.minimum(level.ratio, 0.3))
+        prior, positive = self.positions.support_prior(flow.columns), np.isin(flow.columns, self.positions.signed)
+        arrays = level.steps, level.sigma, sd[:, : self.width], ratio * sd
+        return Smoother(flow, self.data, self._anchors, prior, positive, *arrays, robust)
+
+    def fitted_sigma(self, estimate: Estimate, ratio: float) -> np.ndarray:
+        """The noise that best explains a fit's residuals, corrected for what the fit has absorbed."""
+        data, loc, counts = self.data, estimate.path[:, : self.width], self.data.measured.sum(axis=0)
+        least = self.noise.least_sigma * self._units
+        sigma = np.sqrt(least * self._units)
+        for reach in (7.0, 1.2, 0.2):
+            trials = np.maximum(sigma * np.exp(np.linspace(-reach, reach, 13))[:, None], least)
+            densities = self.noise.log_density(data.y, loc, data.sd(np, loc, trials[:, None]))
+            best = np.nan_to_num(np.where(data.measured, densities, 0).sum(axis=1), nan=-np.inf).argmax(axis=0)
+            sigma = trials[best, np.arange(self.width)]
+        spent = (estimate.support.sum() + estimate.path[self.grid.opens].size) / self.width
+        left = (1 - ratio / np.sqrt(4 + ratio**2)) ** 1.5 - spent / counts
+        return sigma / np.sqrt(np.maximum(left, 0.3))
+
+    def with_steps(self, level: Level, estimate: Estimate, share: float | np.ndarray, most: int) -> Level:
+        """The level, with a solver and steps that keep the fit's error below this share of the noise."""
+        flow = self.flow(level.stiff)
+        decays = eigenvalues(self.model.basis, self.grid, flow.unlink(estimate.path), *flow.law(estimate.theta)[0])
+        stable_steps = -decays.real.min(axis=1, initial=0) / 3
+        stiff = bool(stable_steps.mean() > (5 if level.stiff else 15) or stable_steps.max() > most)
+        tolerance = share * self.noise_sd(estimate.path, level.sigma)
+        return replace(
+            level,
+            stiff=stiff,
+            steps=self.flow(stiff).steps_for(estimate.path, estimate.theta, level.steps, tolerance, most),
+        )

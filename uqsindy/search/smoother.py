@@ -1,0 +1,176 @@
+"""Multiple shooting: fit the state at every node together with the coefficients.
+
+The ODE holds only up to a defect of size q in each interval. A large q smooths away the likelihood's local
+modes, and a small one gives the exact ODE. The states' normal equations are banded, so the cost is linear.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ..model.likelihoods import Measurements
+from ..model.priors.switches import SwitchPrior
+from ..numerics.algebra import invert, log_det, triangle, with_target
+from .flow import Arrival, Flow
+from .subsets import LinearEvidence
+
+_ROBUST_DF = 4
+
+
+class Estimate(NamedTuple):
+    """The states `path` (node, state) on the link's scale, the unknowns, and which of those are present."""
+
+    path: np.ndarray
+    theta: np.ndarray
+    support: np.ndarray
+    evidence: float = -np.inf
+
+
+class Anchors(NamedTuple):
+    """Normal priors (node, state) on the states: each run's start, and a weak one that keeps steps finite."""
+
+    centre: np.ndarray
+    precision: np.ndarray
+    damping: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """One setting of the noise `sd` (node, measured state) and the defect scale `q` (node, state).
+
+    If `robust`, defects have heavy tails, so that a stretch which is sampled too sparsely does no harm.
+    """
+
+    flow: Flow
+    data: Measurements
+    anchors: Anchors
+    prior: SwitchPrior
+    positive: np.ndarray
+    steps: np.ndarray
+    sigma: np.ndarray
+    sd: np.ndarray
+    q: np.ndarray
+    robust: bool
+
+    def residuals(self, path: np.ndarray) -> np.ndarray:
+        return self.data.measured * (self.data.noise.link(self.data.y) - path[:, : self.sd.shape[1]]) / self.sd
+
+    def _cost(self, path: np.ndarray, theta: np.ndarray, arrival: Arrival) -> float:
+        squares = np.fmin((((path - arrival.path) / self.q) ** 2).sum(axis=1), 1e12)
+        df = _ROBUST_DF + path.shape[1]
+        defects = df * np.log1p(squares / df).sum() if self.robust else squares.sum()
+        priors = theta @ theta + (self.anchors.precision * (path - self.anchors.centre) ** 2).sum()
+        return float(self.data.noise.penalty(self.residuals(path)).sum() + (defects + priors) / 2)
+
+    def _reduce(self, path: np.ndarray, arrival: Arrival, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Eliminate the states from the linearised problem.
+
+        Returns the least-squares system for a step in the chosen unknowns, the states' response to that step
+        (its last column is the response to none), and half the log determinant of the states' precision.
+        """
+        (nodes, size), width = path.shape, self.sd.shape[1]
+        defect, back, forcing = (path - arrival.path) / self.q, arrival.by_state(), arrival.by_unknowns(chosen)
+        squares, gain = (defect**2).sum(axis=1), np.abs(back * self.q[:, None] / self.q[..., None]).max(axis=(1, 2))
+        usable = ~self.flow.grid.opens & (squares < 1e12) & (gain < 1e4) & np.isfinite(forcing.sum(axis=(1, 2)))
+        weight = np.where(usable, 1 / np.sqrt(1 + self.robust * squares / (_ROBUST_DF + size)), 0)
+        ahead = (weight[:, None] / self.q)[..., None]
+        back = np.where(usable[:, None, None], ahead * back, 0)
+        forcing = np.where(usable[:, None, None], ahead * with_target(forcing, arrival.path - path), 0)
+
+        residuals = self.residuals(path)
+        trust = self.data.measured * self.data.noise.weight(residuals) / self.sd**2
+        precision = self.anchors.precision + self.anchors.damping + 1e-13 / self.q**2
+        pull = self.anchors.precision * (self.anchors.centre - path)
+        precision[:, :width] += trust
+        pull[:, :width] += trust * residuals * self.sd
+
+        blocks, index = np.zeros((nodes, 3 * size, size)), np.arange(size)
+        back_transposed = back[1:].transpose(0, 2, 1)
+        blocks[:-1, :size] = back_transposed @ back[1:]
+        blocks[:-1, size : 2 * size] = -ahead[1:] * back[1:]
+        blocks[:, index, index] += precision + ahead[..., 0] ** 2
+        bands = blocks[:, index[:, None] + np.arange(2 * size), index[:, None]].reshape(-1, 2 * size).T
+        factor, failed = lapack.dpbtrf(bands, lower=1)
+        if failed:
+            raise np.linalg.LinAlgError
+        load = ahead * forcing
+        load[:-1] -= back_transposed @ forcing[1:]
+        load[..., -1] += pull
+        response = lapack.dpbtrs(factor, load.reshape(path.size, -1), lower=1)[0].reshape(load.shape)
+
+        held, slack = np.sqrt(precision)[..., None] * response, ahead * response - forcing
+        held[..., -1] -= pull / np.sqrt(precision)
+        slack[1:] -= back[1:] @ response[:-1]
+        system = triangle(held.reshape(path.size, -1), slack.reshape(path.size, -1))[:-1]
+        system[:, -1] *= -1
+        return system, response, float(np.log(factor[0]).sum())
+
+    def _step(self, system: np.ndarray, theta: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, float]:
+        """The Gauss-Newton step, with any coefficient that would change sign held at zero."""
+        prior, held = with_target(np.eye(len(theta)), -theta), np.zeros(len(theta), bool)
+        root = free = triangle(system, prior)
+        while True:
+            step = invert(root[:-1, :-1]) @ root[:-1, -1]
+            if not (wrong := positive & ~held & (theta + step < 0)).any():
+                return step, log_det(free[:-1, :-1])
+            held |= wrong
+            root = triangle(free, 1e4 * np.abs(free).max() * prior[held])
+
+    def fit(self, estimate: Estimate, iterations: int = 10, held: int = 0) -> Estimate:
+        """The nearest optimum for the estimate's support, with the Laplace approximation of its evidence.
+
+        The first `held` unknowns stay as they are.
+        """
+        path, chosen = estimate.path, np.flatnonzero(estimate.support)[held:]
+        theta = np.where(estimate.support & ~(self.positive & (estimate.theta < 0)), estimate.theta, 0)
+        arrival = self.flow(path, theta, self.steps)
+        cost = self._cost(path, theta, arrival)
+        for _ in range(iterations):
+            try:
+                system, response, state_volume = self._reduce(path, arrival, chosen)
+            except np.linalg.LinAlgError:
+                return Estimate(path, theta, estimate.support)
+            step = np.zeros_like(theta)
+            step[chosen], volume = self._step(system, theta[chosen], self.positive[chosen])
+            move, before = response @ np.append(step[chosen], 1), cost
+            for share in (1, 0.3, 0.1, 0.02):
+                if better := self._try(path + share * move, theta + share * step, cost + 1e-3):
+                    path, theta, arrival, cost = better
+                    break
+            if before - cost < 0.1:
+                break
+        evidence = self._normalisers(path, estimate.support) - cost - state_volume - volume
+        return Estimate(path, theta, estimate.support, evidence if np.isfinite(evidence) else -np.inf)
+
+    def _try(self, path: np.ndarray, theta: np.ndarray, to_beat: float) -> tuple[Any, ...] | None:
+        """The trial point if its cost is low enough. A step along a curved valley may refit the states first."""
+        for last in (False, True):
+            arrival = self.flow(path, theta, self.steps)
+            if (cost := self._cost(path, theta, arrival)) < to_beat:
+                return path, theta, arrival, cost
+            if not last:
+                try:
+                    path = path + self._reduce(path, arrival, np.zeros(0, int))[1][..., 0]
+                except np.linalg.LinAlgError:
+                    break
+        return None
+
+    def _normalisers(self, path: np.ndarray, support: np.ndarray) -> float:
+        """What makes the evidence comparable between settings and between kinds of noise."""
+        data, opens = self.data, self.flow.grid.opens
+        loc = path[:, : self.sd.shape[1]]
+        densities = data.noise.log_density(data.y, loc, data.sd(np, loc, self.sigma))
+        noise = (densities + data.noise.penalty(self.residuals(path)))[data.measured].sum()
+        states = np.log(self.anchors.precision[opens]).sum() / 2 - np.log(self.q[~opens]).sum()
+        return float(noise + states + self.prior.log_prob(support))
+
+    def linearise(self, estimate: Estimate) -> tuple[LinearEvidence, np.ndarray]:
+        """The evidence of every support near a fit, and the states' response to a change in the unknowns."""
+        everything = np.arange(len(estimate.theta))
+        system, response, _ = self._reduce(
+            estimate.path, self.flow(estimate.path, estimate.theta, self.steps), everything
+        )
+        system[:, -1] += system[:, :-1] @ estimate.theta
+        return LinearEvidence(system, self.prior, self.positive), response
