@@ -51,23 +51,23 @@ def first_true(mask: Any) -> int | None:
 
 def split_runs(x: Any, t: Any) -> tuple[list[Any], list[Any], bool]:
     """The x and t of each run, and whether they came as several runs."""
-    if not _is_sequence(t):
+    if not is_sequence(t):
         raise DataError(f"t must hold the time of each row, not {t!r}. For even steps use dt * np.arange(n).")
-    if len(t) and _is_sequence(_first(t)) and not all(_is_sequence(row) and len(row) == 1 for row in _rows(t)):
-        if not _is_sequence(x) or len(x) != len(t) or not _is_run(_first(x)):
+    if len(t) and is_sequence(_first(t)) and not all(is_sequence(row) and len(row) == 1 for row in _rows(t)):
+        if not is_sequence(x) or len(x) != len(t) or not _is_run(_first(x)):
             raise DataError(
                 f"t holds {len(t)} runs, so x must be a list of {len(t)} arrays too. "
                 "For one run, pass Data(x, t) with a flat t."
             )
         return list(x), list(t), True
-    if _is_sequence(x) and len(x) and _is_table(_first(x)):
+    if is_sequence(x) and len(x) and _is_table(_first(x)):
         return list(x), [t] * len(x), True
     return [x], [t], False
 
 
 def for_each_run(value: Any, count: int, several: bool) -> list[Any]:
     """One entry for each run, from a list of them or from one that all runs share."""
-    if several and _is_sequence(value) and len(value) == count:
+    if several and is_sequence(value) and len(value) == count:
         return list(_rows(value))
     return [value] * count
 
@@ -121,20 +121,39 @@ def time_vectors(times: list[Any]) -> tuple[list[np.ndarray], str | None]:
     return days, str(origin).removesuffix(" 00:00:00")
 
 
+def elapsed(times: Any, origin: str | None, what: str) -> np.ndarray:
+    """Further times on the data's clock: dates in days from `origin`, and durations in the data's unit."""
+    given = np.atleast_1d(times)
+    if _holds(given, "m", datetime.timedelta):
+        return given.astype("timedelta64[ns]") / np.timedelta64(1, "D" if origin else "s")
+    if not (_holds(given, "M", datetime.date) or _holds(given, "U", str)):
+        return numbers(given, what)
+    if origin is None:
+        raise DataError(f"{str(given[0])!r} in {what} is not a number, and the data have no dates. Give a number.")
+
+    import pandas as pd
+
+    dates = pd.to_datetime(given, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
+    if dates.hasnans:
+        raise DataError(f"{str(given[dates.isna()][0])!r} in {what} is not a date. Write dates as in 2024-01-31.")
+    return np.asarray((dates - pd.Timestamp(origin)) / pd.Timedelta(days=1))
+
+
 def _holds(array: np.ndarray, kind: str, cell_type: type) -> bool:
     return array.dtype.kind == kind or (array.size > 0 and isinstance(array[0], cell_type))
 
 
-def _is_sequence(value: Any) -> bool:
+def is_sequence(value: Any) -> bool:
+    """Whether a value has rows, as a list, an array or a Series has."""
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def _is_run(value: Any) -> bool:
-    return isinstance(value, Mapping) or _is_sequence(value)
+    return isinstance(value, Mapping) or is_sequence(value)
 
 
 def _is_table(value: Any) -> bool:
-    return isinstance(value, Mapping) or (_is_sequence(value) and len(value) > 0 and _is_sequence(_first(value)))
+    return isinstance(value, Mapping) or (is_sequence(value) and len(value) > 0 and is_sequence(_first(value)))
 
 
 def _rows(value: Any) -> Any:

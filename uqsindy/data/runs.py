@@ -1,14 +1,19 @@
 """Measured time series: one or several runs of the same states."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import DataError
 from . import arrays, checks
+from .doses import doses_by_run
+from .inputs import choose_between, given_samples, input_samples, stated_between
+from .limits import censor, stated_limits, with_shown_limits
 from .names import as_list, default_names, identifiers, listed, position
 
 if TYPE_CHECKING:
@@ -19,8 +24,10 @@ if TYPE_CHECKING:
 class Run:
     """One experiment, sorted by time.
 
-    `x` is (time, state), with NaN where nothing was measured. `inputs` is (time, input) and is linear
-    between samples. `errors` holds the known standard deviation of each cell of `x`, if any were given.
+    `x` is (time, state), with NaN where nothing was measured. `inputs` is (time, input), with no blanks.
+    `errors` holds the known standard deviation of each cell of `x`, if any were given. `doses` maps a state,
+    measured or hidden, to an array (dose, 2) of distinct rising times and of amounts; they may lie outside `t`.
+    `censored` is -1 or +1 where `x` holds a limit that the value was at or below, or at or above, and else 0.
     """
 
     label: str
@@ -28,11 +35,23 @@ class Run:
     x: np.ndarray
     inputs: np.ndarray
     errors: np.ndarray | None = None
+    doses: Mapping[str, np.ndarray] = field(default_factory=dict)
+    censored: np.ndarray | None = None
+
+    @property
+    def start(self) -> float:
+        """The time of the first row, or of an earlier dose."""
+        return float(min([self.t[0], *(doses[0, 0] for doses in self.doses.values() if len(doses))]))
+
+    def shifted(self, offset: float) -> "Run":
+        """The run on a clock that reads `offset` more."""
+        doses = {name: pairs + np.array([offset, 0]) for name, pairs in self.doses.items()}
+        return replace(self, t=self.t + offset, doses=doses)
 
     def take(self, rows: np.ndarray, states: list[int] | slice = slice(None)) -> "Run":
-        """The run with only these rows and states."""
-        errors = None if self.errors is None else self.errors[rows][:, states]
-        return Run(self.label, self.t[rows], self.x[rows][:, states], self.inputs[rows], errors)
+        """The run with only these rows and states, and all its doses."""
+        errors, censored = (None if cells is None else cells[rows][:, states] for cells in (self.errors, self.censored))
+        return Run(self.label, self.t[rows], self.x[rows][:, states], self.inputs[rows], errors, self.doses, censored)
 
 
 class Data:
@@ -48,6 +67,15 @@ class Data:
             runs, give a list with one such entry for each.
         errors: Known standard deviations: anything that broadcasts against `x`, or a mapping by state.
             With several runs, a list with one such entry for each.
+        doses: Maps a state, measured or hidden, to a list of (time, amount): it jumps by the amount, just
+            after any measurement at that time. With several runs, one list for all or a list of lists.
+        limits: Maps a state to its (low, high) limits, with None for no limit. A value at or beyond
+            a limit says only that.
+        censored: For limits that differ from cell to cell: shaped as `x`, with -1 where the true value
+            is at or below the one given, +1 where it is at or above, and else 0.
+        angles: The states that are measured modulo 2π.
+        between: Maps an input to what it does between samples: "held", "linear" or "smooth". By default
+            its samples decide.
         time_name: What the time is called in plots and messages.
         run_labels: A label for each run. The default is "0", "1", ...
 
@@ -55,6 +83,8 @@ class Data:
         names, input_names: The names used in terms and equations.
         labels: Maps each of those names to the header that it came from.
         time_origin: The date at time 0 if the times were dates, else None.
+        limits, angles: As above, under those names.
+        between: The rule of every input, whether it was stated or chosen.
         runs: A `Run` for each experiment.
     """
 
@@ -66,6 +96,11 @@ class Data:
         names: Sequence[str] | None = None,
         inputs: Mapping[str, Any] | None = None,
         errors: Any = None,
+        doses: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        censored: Any = None,
+        angles: str | Sequence[str] = (),
+        between: Mapping[str, str] | str | None = None,
         time_name: str = "t",
         run_labels: Sequence[Any] | None = None,
     ) -> None:
@@ -88,27 +123,36 @@ class Data:
         self.names, self.input_names = tuple(self.labels)[: len(states)], tuple(self.labels)[len(states) :]
         self.time_name = str(time_name)
 
-        forcing = [arrays.for_each_run(value, len(values), several) for value in inputs.values()]
-        bars = _errors_by_run(errors, len(values), several)
-        self.runs = tuple(
-            self._checked_run(run_names[i], times[i], values[i], [u[i] for u in forcing], bars[i], places[i])
-            for i in range(len(values))
-        )
-        checks.check_information(times, values, states)
+        self.angles = tuple(self.names[position(name, self.names, "state")] for name in as_list(angles))
+        self.limits = stated_limits(limits, self.names)
+        for time, where in zip(times, places, strict=True):
+            checks.check_times(time, where)
 
-    def _checked_run(
-        self, label: str, t: np.ndarray, x: np.ndarray, forcing: list[Any], errors: Any, where: str
-    ) -> Run:
-        labels = list(self.labels.values())
-        checks.check_times(t, where)
-        inputs = np.empty((len(t), len(forcing)))
-        for i, name in enumerate(labels[len(self.names) :]):
-            inputs[:, i] = input_samples(forcing[i], t, f"Input {name!r}{where}")
-        checks.check_finite(x, t, labels, self.time_name, where)
-        if errors is not None:
-            errors = _error_bars(errors, x, self.names, where)
-            checks.check_error_bars(errors, x, labels, where)
-        return Run(label, t, x, inputs, errors).take(np.argsort(t, kind="stable"))
+        self.between = stated_between(between, self.input_names)
+        forcing = [np.empty((len(time), len(inputs))) for time in times]
+        for column, (name, value) in enumerate(zip(self.input_names, inputs.values(), strict=True)):
+            what = [f"Input {self.labels[name]!r}{where}" for where in places]
+            samples = list(map(given_samples, arrays.for_each_run(value, len(times), several), times, what))
+            self.between[name] = self.between.get(name) or choose_between(times, samples)
+            for i, time in enumerate(times):
+                forcing[i][:, column] = input_samples(samples[i], time, what[i], self.between[name])
+
+        bars = _errors_by_run(errors, len(values), several)
+        marks = arrays.for_each_run(censored, len(values), several)
+        schedules = doses_by_run(doses, len(values), self.labels, self.time_origin)
+        runs = []
+        for i, where in enumerate(places):
+            x, sides = censor(values[i], marks[i], self.limits, self.names)
+            checks.check_finite(x, times[i], states, self.time_name, where)
+            if bars[i] is not None:
+                bars[i] = _error_bars(bars[i], x, self.names, where)
+                checks.check_error_bars(bars[i], x, states, where)
+            run = Run(run_names[i], times[i], x, forcing[i], bars[i], schedules[i], sides)
+            runs.append(run.take(np.argsort(run.t, kind="stable")))
+        sides = np.concatenate([run.censored for run in runs])
+        self.limits = with_shown_limits(self.limits, np.concatenate([run.x for run in runs]), sides, self.names)
+        self.runs = tuple(runs if sides.any() else (replace(run, censored=None) for run in runs))
+        checks.check_information([run.t for run in runs], [run.x for run in runs], states)
 
     @classmethod
     def from_frame(
@@ -149,14 +193,18 @@ class Data:
         *,
         runs: int | str | Sequence[int | str] | None = None,
         states: str | Sequence[str] | None = None,
-        start: float = -np.inf,
-        end: float = np.inf,
+        start: Any = -np.inf,
+        end: Any = np.inf,
     ) -> "Data":
         """Part of the data: runs by label or position, states by name, and times with start <= t <= end.
 
-        Runs with fewer than two times in the window are left out. The time origin stays as it was.
+        `start` and `end` may be dates if the times were. Runs with fewer than two times in the window are
+        left out. The time origin and each run's doses stay as they were.
         """
+        start, end = (arrays.elapsed(edge, self.time_origin, "start or end").item() for edge in (start, end))
         chosen = self.runs if runs is None else [self.runs[self.run_index(run)] for run in as_list(runs)]
+        if len(set(chosen)) < len(chosen):
+            raise DataError(f"runs={runs!r} names a run twice. Choose each once, by its label.")
         columns = [position(name, self.names, "state") for name in as_list(states or self.names)]
         cut = [run.take((run.t >= start) & (run.t <= end), columns) for run in chosen]
         kept = [run for run in cut if len(run.t) and run.t[-1] > run.t[0]]
@@ -167,15 +215,24 @@ class Data:
         part = with_runs(self, kept)
         part.names = tuple(names)
         part.labels = {name: self.labels[name] for name in (*names, *self.input_names)}
+        part.limits = {name: pair for name, pair in self.limits.items() if name in names}
+        part.angles = tuple(name for name in self.angles if name in names)
         return part
 
     def run_index(self, run: int | str) -> int:
-        """The position of a run, given its label or its position."""
+        """The position of a run, given its label. A whole number that is no run's label is a position."""
         labels = [each.label for each in self.runs]
+        spellings = [str(run), f"{run:.15g}", str(float(run))] if isinstance(run, Real) else [str(run)]
+        if found := [labels.index(spelling) for spelling in spellings if spelling in labels]:
+            return found[0]
         if isinstance(run, int | np.integer) and -len(labels) <= run < len(labels):
+            if run >= 0 and {str(i) for i, label in enumerate(labels) if label != str(i)} & set(labels):
+                warnings.warn(
+                    f"No run is labelled {run}, so it is taken as a position: run {labels[run]!r}. Other numbers "
+                    "are labels here, so do not count through the runs: use the labels in data.runs.",
+                    stacklevel=3,
+                )
             return int(run) % len(labels)
-        if isinstance(run, str) and run in labels:
-            return labels.index(run)
         raise DataError(
             f"There is no run {run!r}. Give a position from 0 to {len(labels) - 1}, or a label: {listed(labels)}."
         )
@@ -196,6 +253,9 @@ class Data:
             "labels": dict(self.labels),
             "time_name": self.time_name,
             "time_origin": self.time_origin,
+            "limits": dict(self.limits),
+            "angles": list(self.angles),
+            "between": dict(self.between),
             "runs": [dict(vars(run)) for run in self.runs],
         }
 
@@ -206,17 +266,25 @@ class Data:
         data.names, data.input_names = tuple(stored["names"]), tuple(stored["input_names"])
         data.labels = {name: stored["labels"][name] for name in (*data.names, *data.input_names)}
         data.time_name, data.time_origin = stored["time_name"], stored["time_origin"]
+        data.limits = {name: (low, high) for name, (low, high) in stored.get("limits", {}).items()}
+        data.angles = tuple(stored.get("angles", ()))
+        data.between = dict.fromkeys(data.input_names, "linear") | stored.get("between", {})
         data.runs = tuple(Run(**run) for run in stored["runs"])
         return data
 
     def __repr__(self) -> str:
         first, last = min(run.t[0] for run in self.runs), max(run.t[-1] for run in self.runs)
         rows, blank = sum(len(run.t) for run in self.runs), sum(np.isnan(run.x).sum() for run in self.runs)
+        doses = sum(len(pairs) for run in self.runs for pairs in run.doses.values())
+        censored = sum(np.count_nonzero(run.censored) for run in self.runs if run.censored is not None)
         parts = [
             f"states {', '.join(self.names)}",
-            self.input_names and f"inputs {', '.join(self.input_names)}",
+            self.angles and f"angles {', '.join(self.angles)}",
+            self.input_names and "inputs " + ", ".join(f"{name} ({self.between[name]})" for name in self.input_names),
+            doses and f"{doses} dose{'s' * (doses > 1)} of {', '.join(self.runs[0].doses)}",
             f"{rows} rows" + f" in {len(self.runs)} runs" * (len(self.runs) > 1),
             blank and f"{blank} blank cells",
+            censored and f"{censored} at a limit",
             f"{self.time_name} {first:g} to {last:g}" + f" days from {self.time_origin}" * bool(self.time_origin),
         ]
         return f"Data({'; '.join(str(part) for part in parts if part)})"
@@ -227,29 +295,6 @@ def with_runs(data: Data, runs: Iterable[Run]) -> Data:
     other = copy.copy(data)
     other.runs = tuple(runs)
     return other
-
-
-def input_samples(value: Any, t: np.ndarray, what: str) -> np.ndarray:
-    """An input at every time, from a constant or from samples. Blanks between samples are interpolated."""
-    samples = arrays.numbers(value, what)
-    if samples.ndim and (samples.size != len(t) or len(samples) != len(t)):
-        raise DataError(
-            f"{what} has shape {samples.shape} for {len(t)} times. Give one value for each time, or a constant."
-        )
-    samples = np.broadcast_to(samples.ravel(), t.shape)
-    given = ~np.isnan(samples)
-    if np.isinf(samples).any() or not given.any():
-        raise DataError(f"{what} is {'infinite' if given.any() else 'blank'}. Give it finite values.")
-    if given.all():
-        return samples
-    order = np.argsort(t[given], kind="stable")
-    known_t, known = t[given][order], samples[given][order]
-    if np.ptp(known) > 0 and (known_t[0] > t.min() or known_t[-1] < t.max()):
-        raise DataError(
-            f"{what} is given from time {known_t[0]:g} to {known_t[-1]:g}, but is needed from {t.min():g} "
-            f"to {t.max():g}. Fill in its first and last values, or remove those rows."
-        )
-    return np.where(given, samples, np.interp(t, known_t, known))
 
 
 def _run_names(labels: Sequence[Any] | None, count: int) -> list[str]:
