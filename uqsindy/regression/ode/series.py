@@ -11,6 +11,7 @@ from ...errors import DataError, ModelError
 from ...library.basis import Basis
 from ...numerics.noise import noise_level, roughness
 from ...numerics.stencils import interpolation_matrix
+from .gaps import first_of_each_reading, stretches
 
 MAX_ENTRIES = 250_000_000  # Of the array (state, time, term): 2 GB.
 MIN_POINTS = 5  # The fewest that leave a coefficient, a noise level and a check on both.
@@ -48,15 +49,19 @@ def apply(matrix: Any, values: Any) -> Any:
 
 
 def _usable_series(data: Data) -> list[Series]:
-    """The runs that measure every state often enough to be differentiated."""
-    every = [_distinct_times(run) for run in data.runs]
+    """The stretches between long gaps that measure every state often enough to be differentiated."""
+    every = [
+        Series(whole.t[rows], whole.x[rows], whole.inputs[rows], whole.variance[rows])
+        for whole in map(_distinct_times, data.runs)
+        for rows in stretches(whole.t, whole.variance > 0)
+    ]
     counts = [int(np.count_nonzero(series.variance, axis=0).min()) for series in every]
     kept = [series for series, count in zip(every, counts, strict=True) if count >= _MIN_POINTS_IN_RUN]
     if sum(count for count in counts if count >= _MIN_POINTS_IN_RUN) < MIN_POINTS:
         raise DataError(
             f"The weak and strong forms need every state at {MIN_POINTS} or more distinct times "
-            f"({_MIN_POINTS_IN_RUN} or more in each run that is used), but the best run has {max(counts)}. "
-            "Add measurements, or use fit(), which integrates between them."
+            f"({_MIN_POINTS_IN_RUN} or more in each run that is used), but the best run has "
+            f"{max(counts, default=0)} without a long gap. Add measurements, or use fit(), which integrates between them."
         )
     return kept
 
@@ -68,8 +73,9 @@ def _distinct_times(run: Run) -> Series:
     if run.errors is not None:
         precision = np.where(seen, run.errors, np.inf) ** -2.0
     t, inputs = run.t, run.inputs
-    if not (t[1:] > t[:-1]).all():
-        t, starts = np.unique(t, return_index=True)
+    if len(starts := first_of_each_reading(t, run.x)) < len(t):
+        sizes = np.diff(starts, append=len(t))
+        t = t[starts] + np.add.reduceat(t - np.repeat(t[starts], sizes), starts) / sizes
         total = np.add.reduceat(precision, starts)
         x = np.add.reduceat(x * precision, starts) / np.where(total > 0, total, 1.0)
         precision, inputs = total, inputs[starts]
