@@ -46,3 +46,31 @@ def test_moderately_uneven_times_stay_whole(steps):
     t = np.cumsum([0, *steps])
     (rows,) = stretches(t, np.ones((len(t), 1), bool))
     assert len(t[rows]) == len(t)
+
+
+def test_a_run_is_cut_at_its_doses():
+    t, doses = np.arange(0, 36, 0.5), [(0, 1), (12, 1), (23.7, 2)]
+    since = t[:, None] - np.array(doses)[:, 0]
+    a, slow = ((np.exp(-rate * since) * (since > 0)) @ np.array(doses)[:, 1] for rate in (0.3, 0.1))
+    data = uq.Data({"a": a, "b": 1.5 * (slow - a)}, t, doses={"a": doses})
+    assert_equations(uq.sindy(data), {"a": {"a": -0.3}, "b": {"a": 0.3, "b": -0.1}}, rtol=0.001)
+
+
+def test_declared_angles_and_limits_are_honoured():
+    solution, truth = SPIRAL
+    x = solution(DENSE)
+    assert_equations(
+        uq.sindy(uq.Data(x.clip(max=0.72), DENSE, limits={"x": (None, 0.72), "y": (None, 0.72)})), truth, 0.01
+    )
+    turning = 20 * (1 - np.exp(-0.2 * DENSE))
+    data = uq.Data({"a": (turning + np.pi) % (2 * np.pi) - np.pi, "w": 4 - 0.2 * turning}, DENSE, angles="a")
+    assert_equations(uq.sindy(data, ["w", "sin(a)"]), {"a": {"w": 1}, "w": {"w": -0.2}}, rtol=0.001)
+
+
+def test_a_held_input_acts_from_its_own_sample_on():
+    t = 5.0 * np.arange(200)
+    u, x = np.repeat(np.random.default_rng(0).uniform(0, 2, 20), 10), [0.0]
+    for level in u[:-1]:
+        x.append(level + (x[-1] - level) * np.exp(-0.05))
+    data = uq.Data(x, t, inputs={"u": u}, between="held")
+    assert_equations(uq.sindy(data), {"x": {"x": -0.01, "u": 0.01}}, rtol=0.03)

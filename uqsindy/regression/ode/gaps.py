@@ -38,7 +38,7 @@ def first_of_each_reading(t: np.ndarray, x: np.ndarray) -> np.ndarray:
     """The first row of each group of repeats: rows at one time, or in a burst too brief for the states to move."""
     steps = np.diff(t, prepend=-np.inf)
     distinct, ordered = np.flatnonzero(steps > 0), np.sort(steps[1:])
-    if ordered[0] > _INSTANT * ordered[-1]:
+    if len(distinct) < _STENCIL or ordered[0] > _INSTANT * ordered[-1]:
         return distinct
     usual = ordered[np.searchsorted(np.cumsum(ordered), (t[-1] - t[0]) / 2)]
     bursts = np.flatnonzero(steps > _INSTANT * usual)

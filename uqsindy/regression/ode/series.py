@@ -20,7 +20,10 @@ _MIN_POINTS_IN_RUN = 3
 
 @dataclass(frozen=True)
 class Series:
-    """One run at distinct times. `variance` (time, state) is relative to one reading's, and 0 at a blank."""
+    """One run at distinct times. `variance` (time, state) is relative to one reading's, and 0 at a blank.
+
+    `inputs` is (time, side, input). There are two sides, before and after each time, if an input is held.
+    """
 
     t: np.ndarray
     x: np.ndarray
@@ -52,7 +55,7 @@ def _usable_series(data: Data) -> list[Series]:
     """The stretches between long gaps that measure every state often enough to be differentiated."""
     every = [
         Series(whole.t[rows], whole.x[rows], whole.inputs[rows], whole.variance[rows])
-        for whole in map(_distinct_times, data.runs)
+        for whole in (_distinct_times(part, data) for run in data.runs for part in _between_doses(run))
         for rows in stretches(whole.t, whole.variance > 0)
     ]
     counts = [int(np.count_nonzero(series.variance, axis=0).min()) for series in every]
@@ -61,25 +64,44 @@ def _usable_series(data: Data) -> list[Series]:
         raise DataError(
             f"The weak and strong forms need every state at {MIN_POINTS} or more distinct times "
             f"({_MIN_POINTS_IN_RUN} or more in each run that is used), but the best run has "
-            f"{max(counts, default=0)} without a long gap. Add measurements, or use fit(), which integrates between them."
+            f"{max(counts, default=0)} between gaps and doses. Add measurements, or use fit(), which spans them."
         )
     return kept
 
 
-def _distinct_times(run: Run) -> Series:
+def _between_doses(run: Run) -> list[Run]:
+    """The run cut at its doses. A measurement at a dose's time comes before it."""
+    if not run.doses:
+        return [run]
+    cuts = np.unique(np.searchsorted(run.t, np.concatenate(list(run.doses.values()))[:, 0], side="right"))
+    return [run.take(rows) for rows in np.split(np.arange(len(run.t)), cuts) if len(rows) >= _MIN_POINTS_IN_RUN]
+
+
+def _readings(run: Run, data: Data) -> np.ndarray:
+    """The values with angles unwrapped, and blank where they only give a limit."""
+    x = run.x.copy() if run.censored is None else np.where(run.censored, np.nan, run.x)
+    for column in (x[:, data.names.index(name)] for name in data.angles):
+        column[np.isfinite(column)] = np.unwrap(column[np.isfinite(column)])
+    return x
+
+
+def _distinct_times(run: Run, data: Data) -> Series:
     """Average the readings at repeated times, by their precision if error bars are known."""
-    seen = ~np.isnan(run.x)
-    x, precision = np.where(seen, run.x, 0.0), seen.astype(float)
+    readings = _readings(run, data)
+    seen = ~np.isnan(readings)
+    x, precision = np.where(seen, readings, 0.0), seen.astype(float)
     if run.errors is not None:
         precision = np.where(seen, run.errors, np.inf) ** -2.0
     t, inputs = run.t, run.inputs
-    if len(starts := first_of_each_reading(t, run.x)) < len(t):
+    if len(starts := first_of_each_reading(t, readings)) < len(t):
         sizes = np.diff(starts, append=len(t))
         t = t[starts] + np.add.reduceat(t - np.repeat(t[starts], sizes), starts) / sizes
         total = np.add.reduceat(precision, starts)
         x = np.add.reduceat(x * precision, starts) / np.where(total > 0, total, 1.0)
         precision, inputs = total, inputs[starts]
-    return Series(t, x, inputs, 1 / np.where(precision > 0, precision, np.inf))
+    held = [data.between[name] == "held" for name in data.input_names]
+    sides = [np.where(held, np.vstack([inputs[:1], inputs[:-1]]), inputs), inputs] if any(held) else [inputs]
+    return Series(t, x, np.stack(sides, axis=1), 1 / np.where(precision > 0, precision, np.inf))
 
 
 def noise_variances(runs: list[Series]) -> np.ndarray:
@@ -111,9 +133,15 @@ def checked_series(data: Data, basis: Basis) -> list[Series]:
     return runs
 
 
+def design_at(basis: Basis, x: np.ndarray, inputs: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """The terms (time, term). Where a held input jumps they are the mean of its two sides, as integrals need."""
+    first, *others = (basis.design(x, side, t) for side in inputs.swapaxes(0, 1))
+    return (first + others[0]) / 2 if others else first
+
+
 def finite_design(basis: Basis, x: np.ndarray, inputs: np.ndarray, t: np.ndarray) -> np.ndarray:
     """The terms (time, term) at the given states, which must all be finite."""
-    design = basis.design(x, inputs, t)
+    design = design_at(basis, x, inputs, t)
     if not np.isfinite(design).all():
         row, term = np.argwhere(~np.isfinite(design))[0]
         raise ModelError(

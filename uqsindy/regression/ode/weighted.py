@@ -13,7 +13,7 @@ from ..noisy import NoisySystem, RowNoise, spread, whitened
 from ..sparse.solvers import Solver
 from ..system import Solution
 from .rows import Rows, build_rows, joined
-from .series import Series, apply, checked_series, finite_design, noise_variances
+from .series import Series, apply, checked_series, design_at, finite_design, noise_variances
 
 _CAUTION = 1.5  # Nats that every term pays on top, which keeps a false term to about one fit in a hundred.
 _TOLERANCE = 1e-5
@@ -77,7 +77,7 @@ class OdeSystem(NoisySystem):
             variance = variance if matrix is None else matrix.power(2) @ variance
             step, middle = np.zeros_like(x), plain[:, columns]
             step[:, k] = np.maximum(np.sqrt(variance), 1e-6 * (x[:, k].std() or 1.0))
-            up, down = (part.design(x + sign * step, self._inputs, self._t) - middle for sign in (1, -1))
+            up, down = (design_at(part, x + sign * step, self._inputs, self._t) - middle for sign in (1, -1))
             if not np.isfinite(up.sum() + down.sum()):  # At the edge of a term's domain, use the other side.
                 up, down = (
                     np.nan_to_num(np.where(np.isfinite(a), a, -b), posinf=0, neginf=0)
