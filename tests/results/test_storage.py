@@ -118,16 +118,36 @@ def test_other_files_are_foreign(pelts_fit, tmp_path):
             uq.load(path)
 
 
-def test_a_failed_save_leaves_the_old_file_and_nothing_else(pelts_fit, saved, monkeypatch):
-    def fill_the_disk(tree, path, **options):
-        Path(path).write_bytes(b"half")
-        raise OSError("No space left on device")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_load_reads_the_new_fit_while_the_old_one_is_open_elsewhere(decay_fit, saved):
+    import arviz
 
-    before = saved.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        pelts_fit.save(saved)
+    with xr.open_datatree(saved, engine="h5netcdf", phony_dims="access"):
+        old = arviz.from_netcdf(saved)
+        decay_fit.save(saved)
+        assert str(uq.load(saved)) == str(decay_fit)
+        assert old.posterior["xi"].shape != decay_fit.sample["xi"].shape
+
+
+def test_a_full_disk_leaves_the_old_file_and_the_fit_whole(decay_fit, saved):
+    resource = pytest.importorskip("resource")
+    before, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="Cannot write .*fit.nc.* is whole"):
+            decay_fit.save(saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+    decay_fit.save(saved)
+    assert str(uq.load(saved)) == str(decay_fit)
+
+
+def test_a_private_file_stays_private_while_it_is_replaced(saved):
+    saved.chmod(0o640)
+    with storage.replacing(saved) as temporary:
+        assert not temporary.stat().st_mode & 0o077
+    assert saved.stat().st_mode & 0o777 == 0o640
 
 
 def test_a_missing_folder_is_named(pelts_fit, tmp_path):

@@ -1,6 +1,5 @@
 """Pareto-smoothed importance sampling from an atlas (Vehtari et al., 2024)."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -74,7 +73,7 @@ def importance_sample(
             break
         batches.append(weighted_draws(atlas, min(count, most), rng, warp))
 
-    failure = None
+    failure, size = None, int(np.prod(shape))
     if ess < _LEAST_ESS or not tame:
         failure = (
             f"The approximation is too rough to trust: its importance weights have Pareto k {pareto_k:.2f} (at most "
@@ -86,20 +85,23 @@ def importance_sample(
             f"Too many models fit for this approximation: {atlas.unexplored:.0%} of the evidence lies in ones that "
             'the search did not reach. Use method="nuts", or a smaller library.'
         )
+    elif size < _LEAST_ESS:
+        failure = (
+            f"Only {size} draws were kept, too few for probabilities and intervals (at least {_LEAST_ESS}). "
+            "Leave draws out, or raise it."
+        )
     # Weights that rest on a handful of draws would hide all the spread, so they are flattened until they do not.
     while 1 / (smoothed @ smoothed) < 20 and np.count_nonzero(smoothed) > 40:
         smoothed = np.sqrt(smoothed) / np.sqrt(smoothed).sum()
-    size = int(np.prod(shape))
-    picked = np.searchsorted(np.cumsum(smoothed)[:-1], (np.arange(size) + rng.random()) / size)
-    picked = rng.permutation(picked).reshape(shape)
+    # Copies of a draw stay side by side. Shuffled, they would pass for independent draws in ArviZ's diagnostics.
+    picked = np.searchsorted(np.cumsum(smoothed)[:-1], (np.arange(size) + rng.random()) / size).reshape(shape)
     stats = {"diverging": np.zeros(shape, bool), "lp": points.log_joint[picked]}
     facts = sample.evidence | {"pareto_k": pareto_k, "importance_ess": ess}
     return Draws(points.theta[picked], points.switches[picked], stats, facts, failure)
 
 
 def _smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with np.errstate(all="ignore"):
         # ArviZ takes log likelihoods, whose negatives are its log weights.
         smoothed, pareto_k = array_stats.psislw(np.minimum(log_weights.max() - log_weights, 700))
     return normalised(smoothed), float(np.nan_to_num(pareto_k, nan=np.inf, posinf=np.inf))

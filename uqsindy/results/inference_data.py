@@ -10,25 +10,52 @@ from ..inference.density import Density
 from ..inference.draws import Draws
 from ..model.model import Model
 from ..model.scales import rough_states
+from .prior_draws import log_prior, sample_prior
 from .tables import declared_terms
 
-# Groups with a value for every draw and measurement keep fewer draws of a long record.
-_MOST_POINTWISE_VALUES = 2_000_000
+PRIOR_DRAWS = 2000
+# A long record keeps replicates for fewer draws. Its log likelihood has to keep them all, since ArviZ pairs it
+# with the posterior, so there neighbouring measurements share a term.
+_MOST_REPLICATES = 2_000_000
+_MOST_LIKELIHOOD_TERMS = 2000
+_MOST_LIKELIHOOD_VALUES = 20_000_000
 _SAMPLE = ("chain", "draw")
 
 
 def inference_data(density: Density, draws: Draws, method: str, rng: np.random.Generator) -> xr.DataTree:
+    """The groups that ArviZ knows, each with the meaning that it assumes; and `residuals` and `elbo`."""
     model, (chains, count) = density.model, draws.theta.shape[:2]
     sample = {"chain": np.arange(chains), "draw": np.arange(count)}
+    densities = log_prior(density.space.unknowns, *_pooled(draws))
     groups = {
         "posterior": xr.Dataset(_posterior(density, draws, rng), sample | _names(model)),
         "sample_stats": xr.Dataset({name: (_SAMPLE, values) for name, values in draws.stats.items()}, sample),
-    } | _measurement_groups(density, draws, rng)
+        "log_prior": xr.Dataset({name: (_SAMPLE, v.reshape(chains, count)) for name, v in densities.items()}, sample),
+        **_measurement_groups(density, draws, rng),
+        "prior": _prior(model, rng),
+    }
     if draws.elbo is not None:
         groups["elbo"] = xr.Dataset({"elbo": ("step", draws.elbo)})
     tree = xr.DataTree.from_dict(groups)
     tree.attrs = {"method": method} | draws.facts
     return tree
+
+
+def upgraded(idata: xr.DataTree, model: Model) -> xr.DataTree:
+    """The draws of a fit in format 1, as ArviZ needs them. They lack θ, so no `log_prior` can be had."""
+    groups = {name: group.to_dataset() for name, group in idata.children.items()}
+    groups["posterior"]["included"] = groups["posterior"]["included"].astype(np.int8)
+    if model.process_noise:  # Its terms are one step ahead, and ArviZ would take them to leave one out.
+        del groups["log_likelihood"]
+    with np.errstate(all="ignore"):
+        tree = xr.DataTree.from_dict(groups | {"prior": _prior(model, np.random.default_rng(0))})
+    tree.attrs = idata.attrs
+    return tree
+
+
+def _pooled(draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    count = draws.stats["lp"].size
+    return draws.theta.reshape(count, -1), draws.switches.reshape(count, -1)
 
 
 def _names(model: Model) -> dict[str, Any]:
@@ -38,24 +65,38 @@ def _names(model: Model) -> dict[str, Any]:
     return {dim: list(labels) for dim, labels in names.items() if len(labels)}
 
 
-def _posterior(density: Density, draws: Draws, rng: np.random.Generator) -> dict[str, Any]:
-    model = density.model
-    values = density.space.unknowns.values(draws.theta, draws.switches)
+def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+    """The dims and values of each quantity that has a prior, for θ (chain, draw, parameter)."""
+    values = model.space.unknowns.values(theta, switches)
     variables = {
         "xi": (("term", "equation"), values.xi),
-        "included": (("term", "equation"), _included(model, values.xi, draws.switches)),
+        # ArviZ takes quantiles of every variable, which booleans do not have.
+        "included": (("term", "equation"), _included(model, values.xi, switches).astype(np.int8)),
         "sigma": (("state",), values.sigma),
     }
     if model.system is None:
         variables["x0"] = ("run", "state"), values.x0
-    elif isinstance(model.data, Data):
-        variables["x0"] = ("run", "state"), _first_measurements(model, values.sigma, rng)
     if model.basis.parameters:
         variables["parameters"] = ("parameter",), values.parameters
     if model.process_noise:
         variables["process_noise"] = ("state",), values.process_noise
-        variables["x_end"] = ("run", "state"), _last_states(density, draws, rng)
     return {name: ((*_SAMPLE, *dims), np.array(array)) for name, (dims, array) in variables.items()}
+
+
+def _prior(model: Model, rng: np.random.Generator) -> xr.Dataset:
+    theta, switches = sample_prior(model.space.unknowns, PRIOR_DRAWS, rng)
+    sample = {"chain": [0], "draw": np.arange(PRIOR_DRAWS)}
+    return xr.Dataset(_unknowns(model, theta[None], switches[None]), sample | _names(model))
+
+
+def _posterior(density: Density, draws: Draws, rng: np.random.Generator) -> dict[str, Any]:
+    model, by_run = density.model, (*_SAMPLE, "run", "state")
+    variables = _unknowns(model, draws.theta, draws.switches)
+    if model.system is not None and isinstance(model.data, Data):
+        variables["x0"] = by_run, _first_measurements(model, variables["sigma"][1], rng)
+    if model.process_noise:
+        variables["x_end"] = by_run, _last_states(density, draws, rng)
+    return variables
 
 
 def _included(model: Model, xi: np.ndarray, switches: np.ndarray) -> np.ndarray:
@@ -75,7 +116,7 @@ def _first_measurements(model: Model, sigma: np.ndarray, rng: np.random.Generato
 
 def _last_states(density: Density, draws: Draws, rng: np.random.Generator) -> np.ndarray:
     """A draw of each run's last state from the filter, for each draw of θ."""
-    theta, switches = (part.reshape(draws.stats["lp"].size, -1) for part in (draws.theta, draws.switches))
+    theta, switches = _pooled(draws)
     _, distinct, inverse = np.unique(theta, axis=0, return_index=True, return_inverse=True)
     ends = density.outputs(theta[distinct], switches[distinct], "ends")[0][inverse]
     size = len(density.model.basis.states)
@@ -97,23 +138,42 @@ def _measurement_groups(density: Density, draws: Draws, rng: np.random.Generator
         labels |= {"obs_run": runs[model.grid.run[nodes]], "obs_time": model.grid.t[nodes]}
     coords: dict[str, Any] = {name: ("observation", values) for name, values in labels.items()}
 
-    kept = np.arange(0, count, -(-chains * count * len(nodes) // _MOST_POINTWISE_VALUES))
+    kept = np.arange(0, count, -(-chains * count * len(nodes) // _MOST_REPLICATES))
     theta, switches = (part[:, kept].reshape(chains * len(kept), -1) for part in (draws.theta, draws.switches))
     outputs = density.outputs(theta, switches, "pointwise", "loc", "sd")
     pointwise, loc, sd = (part[:, nodes, columns] for part in outputs)
     best = pointwise.sum(axis=1).argmax()
 
-    def by_draw(values: np.ndarray) -> xr.Dataset:
-        variable = (*_SAMPLE, "observation"), values.reshape(chains, len(kept), -1)
-        return xr.Dataset({"y": variable}, coords | {"chain": np.arange(chains), "draw": kept})
+    def by_draw(values: np.ndarray, kept: np.ndarray) -> xr.Dataset:
+        dim, labels = ("observation", coords) if values.shape[1] == len(nodes) else ("block", {})
+        variable = (*_SAMPLE, dim), values.reshape(chains, len(kept), -1)
+        return xr.Dataset({"y": variable}, labels | {"chain": np.arange(chains), "draw": kept})
 
     residuals = {
         "standardised": (density.linked[nodes, columns] - loc[best]) / sd[best],
         "fitted": np.exp(loc[best]) if data.noise.logarithmic else loc[best],
     }
-    return {
+    groups = {
         "observed_data": xr.Dataset({"y": ("observation", data.y[nodes, columns])}, coords),
-        "log_likelihood": by_draw(pointwise),
-        "posterior_predictive": by_draw(data.noise.sample(loc, sd, rng)),
+        "posterior_predictive": by_draw(data.noise.sample(loc, sd, rng), kept),
         "residuals": xr.Dataset({name: ("observation", values) for name, values in residuals.items()}, coords),
     }
+    # A filter's terms are one step ahead, and ArviZ would take them to leave one out.
+    if not model.process_noise:
+        terms = _in_blocks(pointwise, chains * count) if len(kept) == count else _log_likelihood(density, draws)
+        groups["log_likelihood"] = by_draw(terms, np.arange(count))
+    return groups
+
+
+def _log_likelihood(density: Density, draws: Draws) -> np.ndarray:
+    """Every draw's terms (draw, block), a batch at a time. Resampled draws repeat, and are evaluated once."""
+    theta, switches = _pooled(draws)
+    _, distinct, inverse = np.unique(np.hstack([theta, switches]), axis=0, return_index=True, return_inverse=True)
+    batches = density.batches(theta[distinct], switches[distinct], ["pointwise"])
+    return np.concatenate([_in_blocks(part[:, density.data.measured], len(theta)) for (part,) in batches])[inverse]
+
+
+def _in_blocks(terms: np.ndarray, draws: int) -> np.ndarray:
+    """Terms (draw, observation), summed over as few neighbours as the limits allow."""
+    size = -(-terms.shape[1] // min(_MOST_LIKELIHOOD_TERMS, _MOST_LIKELIHOOD_VALUES // draws))
+    return np.add.reduceat(terms, np.arange(0, terms.shape[1], size), axis=1)

@@ -43,6 +43,7 @@ class Posterior:
     def sample(self) -> xr.Dataset:
         """The draws of `idata.posterior`, with `shared_coefficient` for any that `Known` names or ties."""
         sample = self.idata["posterior"].to_dataset()
+        sample["included"] = sample["included"].astype(bool)
         shared = tables.shared_draws(sample, self.model.structure)
         return sample.assign(shared_coefficient=shared) if shared.size else sample
 
@@ -86,9 +87,10 @@ class Posterior:
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """ArviZ's summary of every unknown, with R-hat and effective sample sizes.
 
-        Its columns average over all models, except for `mean_if_present` and `sd_if_present`.
+        Its columns average over all models, except for `mean_if_present` and `sd_if_present`. After
+        "gaussian" or "svi", the effective sample size is that of the importance weights.
         """
-        return tables.arviz_summary(self.sample, prob)
+        return tables.arviz_summary(self.sample, prob, self.idata.attrs.get("importance_ess"))
 
     def to_sympy(self) -> dict[str, Any]:
         """The most probable model, as a dict from equation name to SymPy expression."""
@@ -201,7 +203,12 @@ def load(path: str | os.PathLike) -> Posterior:
     Raises:
         DataError: If the file is damaged, is not a saved fit, or comes from a newer version.
     """
-    return _restore(*storage.read(path))
+    posterior = _restore(*storage.read(path))
+    if "prior" not in posterior.idata.children:
+        from .inference_data import upgraded
+
+        posterior.idata = upgraded(posterior.idata, posterior.model)
+    return posterior
 
 
 def _restore(idata: xr.DataTree, record: Mapping[str, Any]) -> Posterior:

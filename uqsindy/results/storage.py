@@ -31,12 +31,19 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
     target = check_writable(path).resolve()
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
+        # A private file's successor is private from its first byte.
+        temporary.touch(mode=0o600 if target.exists() else 0o666, exist_ok=False)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
             temporary.chmod(target.stat().st_mode)
         temporary.replace(target)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        remedy = "Any earlier file of that name is whole. Make room, or choose another folder."
+        raise OSError(error.errno, f"Cannot write {target}: {error.strerror}. {remedy}") from error
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -48,6 +55,8 @@ def check_writable(path: str | os.PathLike) -> Path:
         raise FileNotFoundError(f"Cannot write {target}: the folder {target.parent} does not exist. Make it first.")
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"Cannot write {target}: the file is read-only. Choose another name.")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"Cannot write {target}: the folder {target.parent} is read-only. Choose another.")
     return target
@@ -58,10 +67,12 @@ def write(path: str | os.PathLike, idata: xr.DataTree, record: Mapping[str, Any]
     tree = idata.copy()
     tree[GROUP] = xr.Dataset({"record": ("byte", _pack(record))})
     tree.attrs = {**idata.attrs, "uqsindy_format": FORMAT, "uqsindy_version": __version__}
+    # HDF5 can crash the process when a write to disk fails, so it writes to memory.
+    content = io.BytesIO()
+    tree.to_netcdf(content, engine="h5netcdf")
+    content.write(SEAL + _digest(content, content.seek(0, os.SEEK_END)))
     with replacing(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
-        with temporary.open("rb+") as file:
-            file.write(SEAL + _digest(file, temporary.stat().st_size))
+        temporary.write_bytes(content.getvalue())
 
 
 def read(path: str | os.PathLike) -> tuple[xr.DataTree, dict[str, Any]]:
@@ -72,20 +83,22 @@ def read(path: str | os.PathLike) -> tuple[xr.DataTree, dict[str, Any]]:
     with path.open("rb") as file:
         if file.read(len(HDF5_SIGNATURE)) != HDF5_SIGNATURE:
             raise foreign
-        size = file.seek(max(path.stat().st_size - SEAL_SIZE, 0))
+        size = file.seek(max(file.seek(0, os.SEEK_END) - SEAL_SIZE, 0))
         seal = file.read()
         sealed = seal.startswith(SEAL)
         # Before HDF5 sees the file: it does not check values, and some damage sends it into an endless loop.
         if sealed and seal != SEAL + _digest(file, size):
             raise damaged
-    try:
-        with xr.open_datatree(path, engine="h5netcdf", phony_dims="access") as opened:
-            version = opened.attrs.get("uqsindy_format")
-            tree = opened.load() if sealed else opened
-    except MemoryError:
-        raise
-    except Exception as error:  # HDF5 reports damage through many kinds of exception.
-        raise damaged from error
+        file.seek(0)
+        try:
+            # Given a path, xarray would reuse a handle that is open on an earlier file of that name.
+            with xr.open_datatree(file, engine="h5netcdf", phony_dims="access") as opened:
+                version = opened.attrs.get("uqsindy_format")
+                tree = opened.load() if sealed else opened
+        except MemoryError:
+            raise
+        except Exception as error:  # HDF5 reports damage through many kinds of exception.
+            raise damaged from error
     if not isinstance(version, int | np.integer):
         raise foreign
     if version > FORMAT:

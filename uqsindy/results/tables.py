@@ -97,7 +97,7 @@ def model_table(ranking: Ranking, terms: list[str], equations: list[str], top: i
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="rank"))
 
 
-def arviz_summary(sample: xr.Dataset, prob: float) -> pd.DataFrame:
+def arviz_summary(sample: xr.Dataset, prob: float, importance_ess: float | None = None) -> pd.DataFrame:
     """ArviZ's summary over all models, with each coefficient's figures given that it is present."""
     import arviz_stats
 
@@ -107,5 +107,7 @@ def arviz_summary(sample: xr.Dataset, prob: float) -> pd.DataFrame:
     with np.errstate(invalid="ignore", divide="ignore"):
         table = arviz_stats.summary(sample[variables], ci_prob=prob, ci_kind="eti", round_to="none")
     table = pd.DataFrame(table).dropna(subset="mean")
+    if importance_ess is not None:
+        table[["ess_bulk", "ess_tail"]] = min(importance_ess, sample.sizes["chain"] * sample.sizes["draw"])
     terms = term_table(sample, prob)[["probability", "mean_if_present", "sd_if_present"]]
     return table.join(terms.set_axis([f"xi[{term}, {equation}]" for equation, term in terms.index]))

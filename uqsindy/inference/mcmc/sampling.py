@@ -20,12 +20,13 @@ from .nuts import Nuts
 WORST_RHAT, LEAST_ESS, MOST_DIVERGENT = 1.01, 400, 0.01
 _STUCK_RHAT, _HOPELESS_RHAT = 1.1, 1.5
 _MOST_REGROWTHS = 2
+_TAILS = 0.05, 0.95  # The ends of the 90% intervals that results quote.
 
 Record = dict[str, np.ndarray]
 
 
 class Diagnostics(NamedTuple):
-    """The worst over Ξ, x0, the noise scales and the inner parameters."""
+    """The worst over Ξ, x0, the noise scales and the inner parameters. `min_ess` is over bulk and tails."""
 
     max_rhat: float
     min_ess: float
@@ -49,7 +50,8 @@ def diagnose(atlas: Atlas, record: Record) -> Diagnostics:
         return Diagnostics(np.inf, 0.0, divergent)
     # R-hat needs two chains, so a lone one is compared with itself.
     apart = series if series.shape[1] > 1 else series[..., : series.shape[-1] // 2 * 2].reshape(len(series), 2, -1)
-    return Diagnostics(float(np.nanmax(array_stats.rhat(apart))), float(np.nanmin(array_stats.ess(series))), divergent)
+    sizes = array_stats.ess(series), array_stats.ess(series, method="tail", prob=_TAILS)
+    return Diagnostics(float(np.nanmax(array_stats.rhat(apart))), float(np.nanmin(sizes)), divergent)
 
 
 def sample(

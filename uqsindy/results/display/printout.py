@@ -30,6 +30,7 @@ DIAGNOSTICS = {
     "max_rhat": "worst R-hat {:.3f}",
     "min_ess": "least effective sample size {:.0f}",
     "divergent_share": "{:.1%} of NUTS steps divergent",
+    "importance_ess": "importance sample size {:.0f}",
     "pareto_k": "Pareto k {:.2f}",
     "log_evidence": "log evidence {:.1f}",
 }
