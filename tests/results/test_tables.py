@@ -49,7 +49,7 @@ def test_tables_equal_the_raw_draws(pelts_fit):
     table, summary = pelts_fit.coefficients(0.8), pelts_fit.summary()
     for (equation, term), row in table.iterrows():
         values = raw(pelts_fit, "xi").sel(term=term, equation=equation).values
-        present = raw(pelts_fit, "included").sel(term=term, equation=equation).values
+        present = raw(pelts_fit, "included").sel(term=term, equation=equation).values == 1
         assert row["probability"] == pelts_fit.inclusion.loc[term, equation] == present.mean()
         assert row["mean_all_models"] == pytest.approx(values.mean())
         assert summary.loc[f"xi[{term}, {equation}]", "mean"] == pytest.approx(values.mean())
