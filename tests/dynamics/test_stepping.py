@@ -48,7 +48,8 @@ def forced_runs():
     """Two uneven runs of x' = a x + b u x, with a ramp as the input, and a function that marches along them."""
     times = [np.array([0, 0.3, 0.3, 1.0]), np.array([2.0, 2.5, 2.6])]
     data = uq.Data([1 + t for t in times], times, inputs={"u": times})
-    grid, motion = Grid.from_data(data, 1), Ode(resolve(uq.Terms(["x", "u*x"]), ["x"], ["u"]).evaluator)
+    basis = resolve(uq.Terms(["x", "u*x"]), ["x"], ["u"])
+    grid, motion = Grid.from_data(data, basis), Ode(basis.evaluator)
     plan = schedule(grid.spans, grid.run, np.array([1, 3, 1, 9, 1, 8, 2]), 1)
 
     def path(starts, xi):

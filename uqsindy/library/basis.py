@@ -1,25 +1,33 @@
 """A library resolved against the names of one data set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.names import as_list, identifier, listed, position
 from ..errors import ModelError
 from . import distributions, expressions
-from .expressions import Expression, name_of, normal_form, symbols_in
+from .expressions import Expression, Operation, Symbol, name_of, normal_form, operations_in, symbols_in
 from .libraries import Library, Scope, Terms, check_size, merged_parameters
 from .parsing import parse
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Computes the terms. It knows variables by position alone, so equal structures share compiled code."""
+    """Computes the terms. It knows variables by position alone, so equal structures share compiled code.
+
+    Each of the `delays` is an input's position and its lag. The delayed values follow the inputs in `u`.
+    """
 
     terms: tuple[Expression, ...]
+    delays: tuple[tuple[int, Expression], ...] = ()
+
+    def lags(self, xp: Any, p: Any) -> list[Any]:
+        """The length of each delay."""
+        return [expressions.evaluate(lag, xp, _by_slot(None, None, p)) for _, lag in self.delays]
 
     def __call__(self, xp: Any, x: Any, u: Any, t: Any, p: Any) -> list[Any]:
         """Each term's value under numpy, jax.numpy or sympy, from states, inputs, time and parameters."""
@@ -33,19 +41,34 @@ def _by_slot(x: Any, u: Any, p: Any) -> dict[str, Any]:
     return {f"{kind}{i}": group[i] for kind, group in groups.items() if group is not None for i in range(len(group))}
 
 
+class Window(NamedTuple):
+    """An integral that a column measures over the `width` before each time.
+
+    The hidden `states` accumulate it, one for each window that is open. The first holds the oldest.
+    """
+
+    column: str
+    width: float
+    states: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Basis:
     """The candidate terms of a model, and the equations that each may enter.
 
     Attributes:
-        states: The measured states, then their rates if `time_order` is 2, then the hidden ones. Each
-            has one equation, which is named after it.
+        states: The directly measured states, then their rates if `time_order` is 2, then the hidden ones.
+            Each has one equation, which is named after it.
         inputs: The known forcings.
         terms: The terms as expression trees.
         allowed: (term, equation), true where a term is a candidate.
         encoded_priors: The prior of each inner parameter, as `distributions.encode` gives it.
         time_order: 2 if the measured states obey second-order equations.
-        hidden: The states that were declared as never measured.
+        hidden: The states that no column measures directly. Those of the `windows` come last.
+        columns: The data's columns. Each is a state, or is `observed`.
+        observed: What each column that is not a state measures.
+        windows: The integrals in those expressions.
+        positive: The states that are never negative.
     """
 
     states: tuple[str, ...]
@@ -55,6 +78,28 @@ class Basis:
     encoded_priors: Mapping[str, Mapping[str, Any]]
     time_order: int = 1
     hidden: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    observed: Mapping[str, Expression] = field(default_factory=dict)
+    windows: tuple[Window, ...] = ()
+    positive: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", self.columns or self.direct)
+
+    @property
+    def direct(self) -> tuple[str, ...]:
+        """The states that a column measures directly."""
+        return self.states[: (len(self.states) - len(self.hidden)) // self.time_order]
+
+    @property
+    def accumulators(self) -> tuple[str, ...]:
+        """The states that only hold an integral."""
+        return tuple(state for window in self.windows for state in window.states)
+
+    @cached_property
+    def delays(self) -> tuple[Operation, ...]:
+        """The delayed inputs that the terms use."""
+        return operations_in(self.terms, "delay")
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -95,22 +140,48 @@ class Basis:
     @cached_property
     def evaluator(self) -> Evaluator:
         """The terms as a hashable function."""
-        slots = {name: slot for slot, name in _by_slot(self.states, self.inputs, self.parameters).items()}
-        return Evaluator(tuple(expressions.rename(term, slots) for term in self.terms))
+        delays = [(self.inputs.index(name_of(u)), lag) for u, lag in (delay.arguments for delay in self.delays)]
+        return Evaluator(tuple(map(self._in_slots, self.terms)), tuple((i, self._in_slots(lag)) for i, lag in delays))
+
+    @cached_property
+    def readout(self) -> Evaluator | None:
+        """Every column as a function of (x, u, t, p), or None if each column is a state."""
+        columns = (self.observed.get(name, Symbol(name)) for name in self.columns)
+        return Evaluator(tuple(map(self._in_slots, columns))) if self.observed else None
+
+    @cached_property
+    def _slots(self) -> dict[Expression, Expression]:
+        x, u, p = ([*map(Symbol, names)] for names in (self.states, self.inputs, self.parameters))
+        return {node: Symbol(slot) for slot, node in _by_slot(x, [*u, *self.delays], p).items()}
+
+    def _in_slots(self, term: Expression) -> Expression:
+        return expressions.substitute(term, self._slots)
 
     def involving(self, state: str) -> tuple[np.ndarray, "Basis"]:
         """The positions of the terms that depend on a state, and a basis of those terms alone."""
         columns = np.flatnonzero([state in symbols_in(term) for term in self.terms])
         terms, allowed = tuple(self.terms[i] for i in columns), self.allowed[columns]
         # A plain Basis, since a subclass's own evaluator would still compute every term.
-        part = Basis(self.states, self.inputs, terms, allowed, self.encoded_priors, self.time_order, self.hidden)
-        return columns, part
+        kept = {each.name: getattr(self, each.name) for each in fields(Basis)}
+        return columns, Basis(**kept | {"terms": terms, "allowed": allowed})
 
     def design(self, x: Any, u: Any = None, t: Any = None, p: Any = None) -> np.ndarray:
         """The terms (..., term) at states (..., state), inputs (..., input), times and parameters.
 
-        `p` defaults to `parameter_guess`. A term is NaN or infinite where it is undefined.
+        `p` defaults to `parameter_guess`. A term is NaN or infinite where it is undefined. If `u` lacks the
+        delayed inputs, the present ones stand in for them.
         """
+        if self.delays and np.shape(u)[-1:] == (len(self.inputs),):
+            u = np.asarray(u)[..., [*range(len(self.inputs)), *(source for source, _ in self.evaluator.delays)]]
+        return self._evaluated(self.evaluator, x, u, t, p)
+
+    def read(self, x: Any, u: Any = None, t: Any = None, p: Any = None) -> np.ndarray:
+        """The columns (..., column) without noise, for the same arguments as `design`."""
+        if self.readout is None:
+            return np.asarray(x, dtype=float)[..., : len(self.columns)]
+        return self._evaluated(self.readout, x, u, t, p)
+
+    def _evaluated(self, evaluator: Evaluator, x: Any, u: Any, t: Any, p: Any) -> np.ndarray:
         if (u is None and self.inputs) or (t is None and self.uses_time):
             raise ModelError("These terms depend on inputs or on the time. Pass u and t as well as x.")
         x, u, p = (
@@ -118,7 +189,7 @@ class Basis:
             for group in (x, () if u is None else u, self.parameter_guess if p is None else p)
         )
         with np.errstate(all="ignore"):
-            columns = self.evaluator(np, x, u, np.asarray(t, dtype=float), p)
+            columns = evaluator(np, x, u, np.asarray(t, dtype=float), p)
         return np.stack(np.broadcast_arrays(x[0], *columns)[1:], axis=-1)
 
     def to_dict(self) -> dict[str, Any]:
@@ -131,6 +202,10 @@ class Basis:
             "parameters": [{"name": name, "prior": dict(prior)} for name, prior in self.encoded_priors.items()],
             "time_order": self.time_order,
             "hidden": list(self.hidden),
+            "columns": list(self.columns),
+            "observed": {column: name_of(expression) for column, expression in self.observed.items()},
+            "windows": [window._asdict() | {"states": list(window.states)} for window in self.windows],
+            "positive": list(self.positive),
         }
 
     @classmethod
@@ -144,6 +219,12 @@ class Basis:
             encoded_priors={entry["name"]: entry["prior"] for entry in stored["parameters"]},
             time_order=int(stored["time_order"]),
             hidden=tuple(stored["hidden"]),
+            columns=tuple(stored.get("columns", ())),
+            observed={column: parse(text) for column, text in stored.get("observed", {}).items()},
+            windows=tuple(
+                Window(w["column"], float(w["width"]), tuple(w["states"])) for w in stored.get("windows", ())
+            ),
+            positive=tuple(stored.get("positive", ())),
         )
 
 
@@ -151,12 +232,23 @@ def resolve(
     library: Any, states: Sequence[str], inputs: Sequence[str] = (), *, time_order: int = 1, hidden: Sequence[str] = ()
 ) -> Basis:
     """Make a library, or a dict of libraries by equation, concrete for these states and inputs."""
+    scope, rates = scope_of(states, inputs, time_order, hidden)
+    return basis_of(libraries_by_equation(library, scope.states, rates), scope, rates)
+
+
+def scope_of(
+    states: Sequence[str], inputs: Sequence[str], time_order: int, hidden: Sequence[str]
+) -> tuple[Scope, dict[str, str]]:
+    """The names that terms may use, and the rate of each measured state if the equations are of second order."""
     if time_order not in (1, 2):
         raise ModelError(f"time_order must be 1 or 2, not {time_order!r}. For a higher order add hidden states.")
     hidden = tuple(map(identifier, as_list(hidden or ())))
     rates = {name: f"{name}_t" for name in states} if time_order == 2 else {}
-    scope = Scope((*states, *rates.values(), *hidden), tuple(inputs), rates=tuple(rates.values()))
-    libraries = libraries_by_equation(library, scope.states, rates)
+    return Scope((*states, *rates.values(), *hidden), tuple(inputs), rates=tuple(rates.values()), hidden=hidden), rates
+
+
+def basis_of(libraries: Mapping[str, Library], scope: Scope, rates: Mapping[str, str]) -> Basis:
+    """The basis in which each equation has its own library."""
     parameters = merged_parameters(list(libraries.values()))
     names = [*scope.states, *scope.inputs, *parameters]
     if repeated := {name for name in names if names.count(name) > 1}:
@@ -164,8 +256,8 @@ def resolve(
             f"{listed(sorted(repeated))} names more than one state, rate, input or parameter. "
             "Rename one, or leave the measured column out."
         )
-    terms, allowed = collect(libraries | {name: Terms(rate) for name, rate in rates.items()}, scope)
-    return Basis(scope.states, scope.inputs, terms, allowed, parameters, int(time_order), hidden)
+    terms, allowed = collect({**libraries, **{name: Terms(rate) for name, rate in rates.items()}}, scope)
+    return Basis(scope.states, scope.inputs, terms, allowed, parameters, 2 if rates else 1, scope.hidden)
 
 
 def equation_index(name: str, states: Sequence[str], rates: Mapping[str, str]) -> int:
@@ -174,17 +266,19 @@ def equation_index(name: str, states: Sequence[str], rates: Mapping[str, str]) -
     return states.index(rates.get(state, state))
 
 
-def libraries_by_equation(library: Any, states: Sequence[str], rates: Mapping[str, str]) -> dict[str, Library]:
-    """The library of each equation that is to be found."""
+def libraries_by_equation(
+    library: Any, states: Sequence[str], rates: Mapping[str, str], stated: Sequence[str] = ()
+) -> dict[str, Library]:
+    """The library of each equation that is to be found. Those that are `stated` need none."""
     sought = [state for state in states if state not in rates]
     if not isinstance(library, Mapping):
         return dict.fromkeys(sought, _as_library(library))
     given = {states[equation_index(name, states, rates)]: _as_library(each) for name, each in library.items()}
     if len(given) < len(library):
         raise ModelError(f"Two of {listed(library)} name the same equation. Keep one library for each.")
-    if missing := [state for state in sought if state not in given]:
+    if missing := [state for state in sought if state not in (*given, *stated)]:
         raise ModelError(f"There is no library for the equation {listed(missing)}. Give each equation one.")
-    return {state: given[state] for state in sought}
+    return {state: given.get(state, Terms([])) for state in sought}
 
 
 def _as_library(library: Any) -> Library:
@@ -208,8 +302,28 @@ def collect(libraries: Mapping[str, Library], scope: Scope) -> tuple[tuple[Expre
     if not terms:
         raise ModelError("The library has no terms. Add at least one.")
     check_size(len(terms), len(scope.states))
+    _check_operations(list(terms.values()), scope)
     allowed = [[form in distinct[libraries[state]] for state in scope.states] for form in terms]
     return tuple(terms.values()), np.array(allowed)
+
+
+def _check_operations(terms: list[Expression], scope: Scope) -> None:
+    for integral in operations_in(terms, "integral"):
+        raise ModelError(
+            f"{name_of(integral)!r} cannot stand in an equation. Put it in Known(observed=...), or give the "
+            "integral a hidden state of its own."
+        )
+    for delay in operations_in(terms, "delay"):
+        signal, lag = delay.arguments
+        if name_of(signal) not in scope.inputs:
+            raise ModelError(
+                f"{name_of(delay)!r} is neither a known function nor a delayed input. Only inputs can be delayed, "
+                f"and those are: {listed(scope.inputs)}."
+            )
+        if set(symbols_in(lag)) & set(scope.symbols) or normal_form(lag)[0] < 0:
+            raise ModelError(
+                f"The delay in {name_of(delay)!r} must be a positive number or an unknown, as in u(t - d)."
+            )
 
 
 def _distinct(terms: list[Expression], valid: Sequence[str]) -> dict[tuple[float, str], Expression]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from ..errors import ModelError
 
+# The sd of a default prior's natural logarithm: 95% of it lies within a factor of 360 of its median.
+DECADES_SD = 3.0
 _LOCATION_SCALE = ("loc", "scale")
 _ARGUMENTS = {
     "Beta": ("concentration1", "concentration0"),
@@ -48,11 +50,23 @@ def encode(distribution: Any) -> dict[str, Any]:
     }
 
 
+def decades(sign: int, scale: float = 1.0) -> dict[str, Any]:
+    """The default prior of a named unknown: its size is within some decades of `scale`, which the data suggest."""
+    return {"family": "Decades", "sign": sign, "scale": scale}
+
+
+def is_default(stored: Mapping[str, Any]) -> bool:
+    return bool(stored["family"] == "Decades")
+
+
 def decode(stored: Mapping[str, Any]) -> Any:
     """The inverse of `encode`."""
     import jax
     from numpyro import distributions
 
+    if is_default(stored):
+        law = {"family": "LogNormal", "loc": np.log(stored["scale"]), "scale": DECADES_SD}
+        stored = law if stored["sign"] > 0 else {"family": "Normal", "loc": 0.0, "scale": 10 * stored["scale"]}
     family = stored["family"]
     _check_family(family)
     # The arguments stay concrete and in double precision even if this is called while JAX traces.
@@ -65,6 +79,8 @@ def decode(stored: Mapping[str, Any]) -> Any:
 
 def median(stored: Mapping[str, Any]) -> float:
     """A typical value of an encoded distribution. Ranges need no JAX."""
+    if is_default(stored):
+        return float(stored["scale"] * (stored["sign"] or 1))
     if stored["family"] == "Uniform":
         return (stored["low"] + stored["high"]) / 2
     if stored["family"] == "LogUniform":

@@ -5,14 +5,16 @@ forgets that order, and decides whether two terms are the same.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias
 
 FUNCTIONS = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
     *("exp", "log", "sqrt", "abs", "sign"),
 )
+_NEARLY_ZERO = 1e-150  # Its reciprocal, and the square of that, are still finite.
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Operation:
+    """`min` or `max` of several arguments, `integral` of (f, width), or `delay` of (input, lag)."""
+
+    function: str
+    arguments: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
 class Power:
     """A power whose exponent is not a plain number."""
 
@@ -59,7 +69,7 @@ class Sum:
     parts: tuple[tuple["Expression", int], ...]
 
 
-Expression: TypeAlias = Number | Symbol | Call | Power | Product | Sum
+Expression: TypeAlias = Number | Symbol | Call | Operation | Power | Product | Sum
 ONE = Product(())
 
 
@@ -97,34 +107,54 @@ def factors_of(term: Expression) -> tuple[tuple[Expression, float], ...]:
     return term.factors if isinstance(term, Product) else ((term, 1),)
 
 
-def symbols_in(term: Expression) -> Iterator[str]:
-    """Every name that an expression uses."""
+def nodes_in(term: Expression) -> Iterator[Expression]:
+    """An expression and everything inside it."""
+    yield term
     match term:
-        case Symbol(name):
-            yield name
         case Call(_, argument):
-            yield from symbols_in(argument)
+            yield from nodes_in(argument)
         case Power(base, exponent):
-            yield from (*symbols_in(base), *symbols_in(exponent))
+            yield from (*nodes_in(base), *nodes_in(exponent))
+        case Operation(_, arguments):
+            for argument in arguments:
+                yield from nodes_in(argument)
         case Product(children) | Sum(children):
             for child, _ in children:
-                yield from symbols_in(child)
+                yield from nodes_in(child)
+
+
+def symbols_in(term: Expression) -> Iterator[str]:
+    """Every name that an expression uses."""
+    return (node.name for node in nodes_in(term) if isinstance(node, Symbol))
+
+
+def operations_in(terms: Iterable[Expression], function: str) -> tuple[Operation, ...]:
+    """The distinct uses of an operation."""
+    nodes = (node for term in terms for node in nodes_in(term))
+    return tuple(dict.fromkeys(n for n in nodes if isinstance(n, Operation) and n.function == function))
+
+
+def substitute(term: Expression, replacements: Mapping[Expression, Expression]) -> Expression:
+    """The expression with some of its parts replaced."""
+    match term:
+        case _ if term in replacements:
+            return replacements[term]
+        case Call(function, argument):
+            return Call(function, substitute(argument, replacements))
+        case Operation(function, arguments):
+            return Operation(function, tuple(substitute(argument, replacements) for argument in arguments))
+        case Power(base, exponent):
+            return Power(substitute(base, replacements), substitute(exponent, replacements))
+        case Product(factors):
+            return Product(tuple((substitute(base, replacements), exponent) for base, exponent in factors))
+        case Sum(parts):
+            return Sum(tuple((substitute(part, replacements), sign) for part, sign in parts))
+    return term
 
 
 def rename(term: Expression, names: Mapping[str, str]) -> Expression:
     """The expression with its symbols replaced."""
-    match term:
-        case Symbol(name):
-            return Symbol(names.get(name, name))
-        case Call(function, argument):
-            return Call(function, rename(argument, names))
-        case Power(base, exponent):
-            return Power(rename(base, names), rename(exponent, names))
-        case Product(factors):
-            return Product(tuple((rename(base, names), exponent) for base, exponent in factors))
-        case Sum(parts):
-            return Sum(tuple((rename(part, names), sign) for part, sign in parts))
-    return term
+    return substitute(term, {Symbol(old): Symbol(new) for old, new in names.items()})
 
 
 def normal_form(term: Expression) -> tuple[float, str]:
@@ -132,6 +162,9 @@ def normal_form(term: Expression) -> tuple[float, str]:
     match term:
         case Number(value):
             return value, "1"
+        case Operation(function, arguments):
+            keys = list(map(_full_key, arguments))
+            return 1.0, f"{function}({','.join(sorted(keys) if function in ('min', 'max') else keys)})"
         case Symbol(name):
             return 1.0, name
         case Call(function, argument):
@@ -173,6 +206,10 @@ def name_of(term: Expression) -> str:
             return name
         case Call(function, argument):
             return f"{function}({name_of(argument)})"
+        case Operation("delay", (signal, lag)):
+            return f"{name_of(signal)}({name_of(add([(Symbol('t'), 1), (lag, -1)]))})"
+        case Operation(function, arguments):
+            return f"{function}({', '.join(map(name_of, arguments))})"
         case Power(base, exponent):
             return f"{_operand(base)}**{_operand(exponent)}"
         case Sum(parts):
@@ -200,10 +237,16 @@ def evaluate(term: Expression, xp: Any, values: Mapping[str, Any]) -> Any:
             return value
         case Symbol(name):
             return values[name] if name in values else {"pi": xp.pi}[name]
+        case Call("sqrt", argument):
+            return _root(xp, xp.sqrt, evaluate(argument, xp, values))
         case Call(function, argument):
             return (abs if function == "abs" else getattr(xp, function))(evaluate(argument, xp, values))
+        case Operation("delay", (signal, lag)) if not hasattr(xp, "where"):
+            return xp.Function(name_of(signal))(xp.Symbol("t") - evaluate(lag, xp, values))
+        case Operation(function, arguments):
+            return reduce(lambda a, b: _extreme(xp, function, a, b), [evaluate(a, xp, values) for a in arguments])
         case Power(base, exponent):
-            return evaluate(base, xp, values) ** evaluate(exponent, xp, values)
+            return _root(xp, lambda x: x ** evaluate(exponent, xp, values), evaluate(base, xp, values))
         case Sum(parts):
             signed = [evaluate(p, xp, values) if sign > 0 else -evaluate(p, xp, values) for p, sign in parts]
             return sum(signed[1:], signed[0])
@@ -211,8 +254,20 @@ def evaluate(term: Expression, xp: Any, values: Mapping[str, Any]) -> Any:
     below: list[Any] = []
     for base, power in term.factors:
         value, size = evaluate(base, xp, values), abs(power)
-        (above if power > 0 else below).extend([value] * int(size) if size == int(size) else [value**size])
+        copies = [value] * int(size) if size == int(size) else [_root(xp, lambda x, size=size: x**size, value)]
+        (above if power > 0 else below).extend(copies)
     return _times(above) / _times(below) if below else _times(above)
+
+
+def _extreme(xp: Any, function: str, a: Any, b: Any) -> Any:
+    return getattr(xp, f"{function}imum" if hasattr(xp, "where") else function.title())(a, b)
+
+
+def _root(xp: Any, power: Callable[..., Any], base: Any) -> Any:
+    """`power(base)`. Its slope at 0 may be infinite, which JAX would spread as NaN from a state that is empty."""
+    if not xp.__name__.startswith("jax"):
+        return power(base)
+    return power(xp.where(base == 0, _NEARLY_ZERO, base))
 
 
 def _times(values: list[Any]) -> Any:

@@ -27,6 +27,7 @@ class Scope:
     inputs: tuple[str, ...] = ()
     others: tuple[str, ...] = ("t",)
     rates: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
 
     @property
     def symbols(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from .expressions import (
     Call,
     Expression,
     Number,
+    Operation,
     Power,
     Product,
     Sum,
@@ -24,7 +25,11 @@ from .expressions import (
 MAX_LENGTH = 1000
 MAX_EXPONENT = 50
 _OTHER_SPELLINGS = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "ln": "log", "Abs": "abs"}
-_GRAMMAR = f"Use names, numbers, + - * / ** and these functions of one argument: {', '.join(FUNCTIONS)}."
+_EXTREMES = {"min": "min", "max": "max", "minimum": "min", "maximum": "max", "Min": "min", "Max": "max"}
+_GRAMMAR = (
+    f"Use names, numbers, + - * / **, these functions of one argument: {', '.join(FUNCTIONS)}; min and max of "
+    "several; and u(t - d) for a delayed input."
+)
 
 
 def parse(text: str) -> Expression:
@@ -64,6 +69,16 @@ def _convert(node: ast.expr) -> Expression:
             return _power(_convert(left), _convert(right))
         case ast.Call(ast.Name(name), [argument], []) if _OTHER_SPELLINGS.get(name, name) in FUNCTIONS:
             return Call(_OTHER_SPELLINGS.get(name, name), _convert(argument))
+        case ast.Call(ast.Name(name), [_, _, *_] as arguments, []) if name in _EXTREMES:
+            return Operation(_EXTREMES[name], tuple(map(_convert, arguments)))
+        case ast.Call(ast.Name("integral"), ([_] | [_, _]) as arguments, [] | [ast.keyword("width")] as keywords):
+            return Operation("integral", tuple(map(_convert, [*arguments, *(each.value for each in keywords)])))
+        case ast.Call(ast.Name(name), [argument], []):
+            match _convert(argument):
+                case Symbol("t"):
+                    return Symbol(name)
+                case Sum(((Symbol("t"), 1), *rest)):
+                    return Operation("delay", (Symbol(name), add((part, -sign) for part, sign in rest)))
     raise ValueError(f"{ast.unparse(node)!r} is not allowed in a term")
 
 

@@ -2,39 +2,67 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..data.runs import Data
 from ..dynamics.ode.spans import Span
+from ..library.basis import Basis
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """One node for each row. `y` and `errors` are (node, state) over all states, with NaN for unknown."""
+    """One node for each row, with NaN for what is unknown.
+
+    Attributes:
+        y: (node, state), the direct measurements, with angles unwrapped.
+        readings, errors, censored: (node, column), as the data hold them.
+    """
 
     t: np.ndarray
     y: np.ndarray
+    readings: np.ndarray
     errors: np.ndarray
+    censored: np.ndarray
     inputs: np.ndarray
     run: np.ndarray
 
     @classmethod
-    def from_data(cls, data: Data, states: int) -> "Grid":
-        def stacked(tables: list[np.ndarray]) -> np.ndarray:
-            return np.pad(np.concatenate(tables), ((0, 0), (0, states - len(data.names))), constant_values=np.nan)
+    def from_data(cls, data: Data, basis: Basis) -> "Grid":
+        def stacked(name: str, blank: Any = np.nan) -> np.ndarray:
+            tables = [(getattr(run, name), run.x.shape) for run in data.runs]
+            return np.concatenate([np.full(shape, blank) if table is None else table for table, shape in tables])
 
+        if isinstance(basis, int):  # Until the model passes its basis.
+            basis = Basis(
+                (*data.names, *"_" * (basis - len(data.names))),
+                (),
+                (),
+                np.zeros(0),
+                {},
+                1,
+                ("_",) * (basis - len(data.names)),
+            )
+        readings = stacked("x")
+        y = np.full((len(readings), len(basis.states)), np.nan)
+        for i, name in enumerate(basis.direct):
+            columns = [run.x[:, data.names.index(name)] for run in data.runs]
+            y[:, i] = np.concatenate([_unwrapped(column) if name in data.angles else column for column in columns])
         return cls(
-            t=np.concatenate([run.t for run in data.runs]),
-            y=stacked([run.x for run in data.runs]),
-            errors=stacked([run.x * np.nan if run.errors is None else run.errors for run in data.runs]),
-            inputs=np.concatenate([run.inputs for run in data.runs]),
+            t=stacked("t"),
+            y=y,
+            readings=readings,
+            errors=stacked("errors"),
+            censored=stacked("censored", np.int8(0)),
+            inputs=stacked("inputs"),
             run=np.repeat(np.arange(len(data.runs)), [len(run.t) for run in data.runs]),
         )
 
     def take(self, nodes: np.ndarray, run: np.ndarray) -> "Grid":
         """These nodes alone, grouped into new runs."""
-        return replace(self, **{name: getattr(self, name)[nodes] for name in ("t", "y", "errors", "inputs")}, run=run)
+        by_node = ("t", "y", "readings", "errors", "censored", "inputs")
+        return replace(self, **{name: getattr(self, name)[nodes] for name in by_node}, run=run)
 
     @cached_property
     def measured(self) -> np.ndarray:
@@ -82,3 +110,9 @@ class Grid:
             for run, (times, known) in zip(self.runs, self.series(values), strict=True)
         ]
         return np.where(np.isnan(values), np.concatenate(lines), values)
+
+
+def _unwrapped(angle: np.ndarray) -> np.ndarray:
+    known, unwrapped = ~np.isnan(angle), angle.copy()
+    unwrapped[known] = np.unwrap(angle[known])
+    return unwrapped

@@ -157,9 +157,7 @@ class Grouping:
 
     def _set_signs(self, signs: Any) -> None:
         for target, given in self._targets(signs):
-            if not isinstance(given, str | int | float | np.number) or given not in _SIGNS:
-                raise ModelError(f'A sign is "+" or "-" (or 1 or -1), not {given!r}.')
-            sign = _SIGNS[given]
+            sign = sign_given(given)
             if isinstance(target, tuple) and not self._feeders(target, self.groups) and self.offset[target] * sign >= 0:
                 continue  # banned, or fixed at a value that agrees
             group, weight = self._sole_group(target, "take that sign")
@@ -173,6 +171,13 @@ class Grouping:
             if weight != 1 or group.prior:
                 raise ModelError(f"Give {group.name} one prior, under that name.")
             group.set_prior(distributions.encode(prior))
+
+
+def sign_given(given: Any) -> int:
+    """+1 or -1, from a sign as the user wrote it."""
+    if not isinstance(given, str | int | float | np.number) or given not in _SIGNS:
+        raise ModelError(f'A sign is "+" or "-" (or 1 or -1), not {given!r}.')
+    return _SIGNS[given]
 
 
 def _as_mapping(given: Any) -> Mapping[str, Any]:

@@ -1,14 +1,16 @@
 """Read an expression as a linear combination of given terms."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 from ...data.names import listed
 from ...errors import ModelError
-from ..expressions import Expression, Sum, Symbol, factors_of, multiply, name_of, normal_form, symbols_in
+from ..expressions import Expression, Number, Sum, Symbol, factors_of, multiply, name_of, normal_form, symbols_in
 from ..parsing import parse
+
+_MOST_SUMMANDS = 1024
 
 
 class Part(NamedTuple):
@@ -27,8 +29,10 @@ class TermIndex:
         terms = [parse(name) for name in names]
         self.variables = {*variables, "pi", *(name for term in terms for name in symbols_in(term))}
         self._forms: dict[str, list[tuple[int, float]]] = {}
-        for index, (multiplier, key) in enumerate(map(normal_form, terms)):
-            self._forms.setdefault(key, []).append((index, multiplier))
+        self._terms: list[Expression] = []
+        self._whole: Collection[str] | None = None
+        for term in terms:
+            self._add(term)
 
     def find(self, name: str) -> int:
         """The position of exactly this term."""
@@ -47,6 +51,19 @@ class TermIndex:
         """The parts of a text such as "-(k1 + k2)*y", in which new names are coefficients."""
         return list(self._expand(parse(given), named=True)) if isinstance(given, str) else self.combination(given)
 
+    def absorb(self, expression: Expression, whole: Collection[str]) -> list[Expression]:
+        """The terms that make up an expression. Any that are missing join the index.
+
+        Brackets are multiplied out, except in a product that holds one of the names `whole`.
+        """
+        self._whole = whole
+        return [self._terms[part.term] for part in self._expand(expression, named=True)]
+
+    def _add(self, term: Expression) -> None:
+        multiplier, key = normal_form(term)
+        self._forms.setdefault(key, []).append((len(self._terms), multiplier))
+        self._terms.append(term)
+
     def _expand(self, term: Expression, named: bool) -> Iterator[Part]:
         factors = factors_of(term)
         unknown = [f for f in factors if named and not self.variables.issuperset(symbols_in(f[0]))]
@@ -60,13 +77,15 @@ class TermIndex:
             case [(Symbol(coefficient), 1)]:
                 yield from (part._replace(coefficient=coefficient) for part in self._expand(rest, named=False))
                 return
-        for base, exponent in unknown or factors:
-            if isinstance(base, Sum) and exponent == int(exponent) and 0 < exponent <= 5:
-                for summand, sign in base.parts:
-                    parts = self._expand(multiply([*factors, (base, -1), (summand, 1)]), named)
-                    yield from (part._replace(weight=sign * part.weight) for part in parts)
-                return
-        raise self._not_linear(term) if unknown else self._missing(term)
+        kept = not unknown and not isinstance(term, Sum) and set(symbols_in(term)) & set(self._whole or ())
+        if not kept and (summands := multiplied_out(term, unknown or factors)):
+            for summand, sign in summands:
+                yield from (part._replace(weight=sign * part.weight) for part in self._expand(summand, named))
+        elif unknown or self._whole is None:
+            raise self._not_linear(term) if unknown else self._missing(term)
+        else:
+            self._add(multiply(factor for factor in factors if not isinstance(factor[0], Number)))
+            yield from self._expand(term, named)
 
     def _match(self, term: Expression) -> Part | None:
         multiplier, key = normal_form(term)
@@ -86,6 +105,18 @@ class TermIndex:
             f"{listed(sorted(self.variables - {'pi'}))}. Correct the name, write known constants as numbers, or "
             "declare an unknown inside a term with Terms(..., parameters=...)."
         )
+
+
+def multiplied_out(term: Expression, among: Sequence[tuple[Expression, float]]) -> list[tuple[Expression, int]]:
+    """The signed summands of a product once the first bracket `among` its factors is opened, if there is one."""
+    brackets = [(base, power) for base, power in among if isinstance(base, Sum) and power in range(1, 6)]
+    if math.prod(len(base.parts) ** power for base, power in brackets) > _MOST_SUMMANDS:
+        raise ModelError(f"{name_of(term)!r} multiplies out to over {_MOST_SUMMANDS} terms. Write it more simply.")
+    return [
+        (multiply([*factors_of(term), (base, -1), (summand, 1)]), sign)
+        for base, _ in brackets[:1]
+        for summand, sign in base.parts
+    ]
 
 
 def finite(value: Any, name: str) -> float:

@@ -26,7 +26,7 @@ class Structure:
         required: True for those that are always present.
         sign: -1 or +1 for those whose sign is known, else 0.
         encoded_priors: By index, the priors that replace the default, as `distributions.encode` gives them.
-        x0: By state, a known starting value: one number, or an array with one for each run.
+        x0: By state, a known starting value: one number, or an array with one for each run (NaN if unknown).
     """
 
     offset: np.ndarray
@@ -67,11 +67,16 @@ class Structure:
         )
 
 
+def checked(known: Any) -> Known:
+    """The argument `known`, which may be None."""
+    if not isinstance(known, Known | None):
+        raise ModelError(f'known must be a Known, such as Known(fixed={{"x": "v"}}), not {known!r}.')
+    return known or Known()
+
+
 def structure(basis: Any, known: Known | None = None) -> Structure:
     """The free parameters that a basis leaves, given what is known."""
-    if not isinstance(known := Known() if known is None else known, Known):
-        raise ModelError(f'known must be a Known, such as Known(fixed={{"x": "v"}}), not {known!r}.')
-    grouping = Grouping(basis, known)
+    grouping = Grouping(basis, known := checked(known))
     offset, groups = grouping.offset, grouping.groups
     if known.conserved:
         from .conservation import conserve
@@ -95,6 +100,6 @@ def structure(basis: Any, known: Known | None = None) -> Structure:
 def _starts(states: tuple[str, ...], x0: Mapping[str, Any]) -> dict[str, Any]:
     starts = {}
     for name, given in x0.items():
-        values = np.array([finite(value, name) for value in np.atleast_1d(given)])
+        values = np.array([np.nan if value is None else finite(value, name) for value in np.atleast_1d(given)])
         starts[states[position(name, states, "state", ModelError)]] = values if np.ndim(given) else float(values[0])
-    return starts
+    return {name: start for name, start in starts.items() if not np.isnan(start).all()}
