@@ -10,14 +10,17 @@ from ...errors import ModelError
 from ...numerics.algebra import log_sum_exp, normalised
 from ..density import Density
 from .charting import build_chart
-from .laplace import fit_mode
+from .laplace import Mode, fit_mode
 from .linearisation import Linearisation
+from .modes import are_apart, partition, prior_starts
 from .pieces import Piece, halves, tested_piece
 from .proposals import Proposal
 from .supports import LocalEvidence, Support
 
 _LEFT_OUTSIDE = 0.01
 _GOOD_EFFICIENCY = 0.6
+# A support keeps so many modes at most, and none that is this many nats below its best.
+_MOST_MODES, _SLIGHT_MODE = 6, 8.0
 
 
 class Atlas:
@@ -54,24 +57,48 @@ class Atlas:
         return float(normalised(masses) @ efficiencies**-0.5) ** -2
 
     def add(self, theta: np.ndarray, switches: np.ndarray, iterations: int = 12) -> None:
-        """Fit a support from θ, and keep it unless as good a mode of it is known."""
-        density, key = self.density, switches.tobytes()
+        """Fit a support from θ, and keep the mode unless it is known or slight."""
+        key = switches.tobytes()
         self._tried.add(key)
         self._frontier.pop(key, None)
-        if (found := fit_mode(density, theta, switches, iterations=iterations)) is None:
+        if (found := fit_mode(self.density, theta, switches, iterations=iterations)) is None:
             return
         mode, linear = found
-        if key in self.supports and mode.evidence < self.supports[key].mode.evidence + 0.5:
+        known = self.supports[key].modes if key in self.supports else []
+        others = [each for each in known if are_apart(each, mode)]
+        if any(each.evidence > mode.evidence - 0.5 for each in known if not are_apart(each, mode)):
             return
         if self.supports and mode.evidence < self.best.mode.evidence - 40:
             return
-        support = self.supports[key] = Support(mode, [tested_piece(density, mode, linear, self._rng)], 0.0 * switches)
-        if len(switches):
-            whole = linear if switches.all() else Linearisation(density, mode.theta, self.positions.locations)
-            if whole.finite:
-                support.nearby = nearby = LocalEvidence(density, mode, whole)
-                support.flip_gains = nearby.flip_gains(switches)
-                self._note(nearby, nearby.neighbours())
+        modes = sorted([mode, *others], key=lambda each: -each.evidence)[:_MOST_MODES]
+        modes = [each for each in modes if each.evidence > modes[0].evidence - _SLIGHT_MODE]
+        if not any(each is mode for each in modes):
+            return
+        pieces = [
+            tested_piece(self.density, part, linear if whole is mode else self._linearised(whole), self._rng)
+            for whole, part in zip(modes, partition(modes), strict=True)
+        ]
+        if modes[0] is not mode:
+            self.supports[key].modes, self.supports[key].pieces = modes, pieces
+            return
+        support = self.supports[key] = Support(modes, pieces, 0.0 * switches)
+        if len(switches) and (nearby := self._nearby(mode, linear)) is not None:
+            support.nearby, support.flip_gains = nearby, nearby.flip_gains(switches)
+            self._note(nearby, nearby.neighbours())
+
+    def _linearised(self, mode: Mode) -> Linearisation:
+        return Linearisation(self.density, mode.theta, mode.columns)
+
+    def _nearby(self, mode: Mode, linear: Linearisation | None = None) -> LocalEvidence | None:
+        if linear is None or not mode.switches.all():
+            linear = Linearisation(self.density, mode.theta, self.positions.locations)
+        return LocalEvidence(self.density, mode, linear) if linear.finite else None
+
+    def seek_modes(self) -> None:
+        """Look for other modes of the best support, from draws of the prior."""
+        mode = self.best.mode
+        for theta in prior_starts(self.density, mode, self._rng):
+            self.add(theta, mode.switches, 30)
 
     def require_fit(self) -> "Atlas":
         if not self.supports:
@@ -99,12 +126,15 @@ class Atlas:
     def explore(self) -> None:
         """Fit the most promising neighbours until little evidence is left outside, then borrow for the rest."""
         fitted = borrowed = 0
+        # The best support's other modes are likely to have their counterparts in its neighbours.
+        counterparts = [self._nearby(mode) for mode in self.best.modes[1:]] if self._frontier else []
         while keys := self._wanted(1 + len(self.supports) // 8) or self._afield():
             for key in keys:
                 switches, nearby = np.frombuffer(key, bool), self._frontier[key][1]
                 if fitted < self._budget:
-                    fitted += 1
-                    self.add(nearby.theta(switches), switches)
+                    for source in filter(None, [nearby, *counterparts]):
+                        fitted += 1
+                        self.add(source.theta(switches), switches)
                 else:
                     borrowed += 1
                     self.supports[key] = nearby.borrow(switches)

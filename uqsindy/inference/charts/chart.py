@@ -1,6 +1,6 @@
 """A chart: a map from nearly standard normal z to θ, for one piece of the posterior.
 
-    u = (z + shift) exp(stretch (z + shift)),   θ = centre + frame (u + bend(u, u))
+    v = skewed(z + shift),   u = v exp(stretch v),   θ = centre + frame (u + bend(u, u))
 
 Coordinates run from the scales, through soft directions to stiff ones, to absent terms. Each is stretched and
 bent only by earlier ones, so the map is triangular and its determinant is known.
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .funnels import Funnel, skewed
+
 MOST_CUTS = 14
 
 
@@ -18,6 +20,7 @@ class Chart(NamedTuple):
 
     Attributes:
         centre, frame: Of the shared parameters.
+        skew: (3, scale): the median, slope and lean of each scale's own coordinate.
         shift, stretch, bend: (lead,), (parameter, lead) and (parameter, lead²).
         local_centre, local_slope, local_frame: Each run's own parameters, given the shared ones.
         local_order: Puts those in θ's order.
@@ -25,10 +28,12 @@ class Chart(NamedTuple):
         fold, wall: Where one comes out negative it is mirrored, and `fold` moves the other parameters with it.
             The two preimages of a point share its mass by the window Φ(wall θ).
         cuts: The windows of a tile, padded with open ones.
+        funnel: Under process noise, a last map of θ.
     """
 
     centre: Any
     frame: Any
+    skew: Any
     shift: Any
     stretch: Any
     bend: Any
@@ -42,29 +47,33 @@ class Chart(NamedTuple):
     cuts: Any
     switches: Any
     log_det: Any
+    funnel: Funnel | None
 
     def origin(self) -> np.ndarray:
-        """The z that maps to the centre."""
+        """A z that maps to the middle of the piece."""
         return -np.pad(self.shift, (0, len(self.stretch) - len(self.shift)))
 
     def apply(self, xp: Any, z: Any) -> tuple[Any, Any]:
         """θ for z (..., parameter), and the log of the determinant times the piece's windows."""
         batch, lead, shared = z.shape[:-1], len(self.shift), len(self.centre)
-        z = z + xp.concatenate([self.shift, xp.zeros(z.shape[-1] - lead)])
+        z, log_skew = skewed(xp, self.skew, z + xp.concatenate([self.shift, xp.zeros(z.shape[-1] - lead)]))
         log_stretch = z[..., :lead] @ self.stretch.T
         u = z * xp.exp(log_stretch)
         u = u + (u[..., :lead, None] * u[..., None, :lead]).reshape(*batch, -1) @ self.bend.T
-        theta, log_weight = self.centre + u[..., :shared] @ self.frame.T, self.log_det + log_stretch.sum(axis=-1)
+        theta = self.centre + u[..., :shared] @ self.frame.T
+        log_weight = self.log_det + log_skew + log_stretch.sum(axis=-1)
         if len(self.wall):
             signed = theta @ self.signed.T
             theta = theta + (xp.abs(signed) - signed) @ self.fold
             log_weight += _log_window(xp, self.wall * signed)
-        log_weight += _log_window(xp, theta @ self.cuts[:, :-1].T - self.cuts[:, -1])
         if self.local_centre.size:
             own = (self.local_frame * u[..., shared:].reshape(*batch, len(self.local_frame), 1, -1)).sum(axis=-1)
             local = self.local_centre + (theta - self.centre) @ self.local_slope.T + own.reshape(*batch, -1)
             theta = xp.concatenate([theta, local[..., self.local_order]], axis=-1)
-        return theta, log_weight
+        if self.funnel is not None:
+            theta, log_det = self.funnel.apply(xp, theta, self.centre)
+            log_weight += log_det
+        return theta, log_weight + _log_window(xp, theta[..., :shared] @ self.cuts[:, :-1].T - self.cuts[:, -1])
 
 
 def _log_window(xp: Any, inside: Any) -> Any:

@@ -7,19 +7,57 @@ import numpy as np
 from ...model.priors.positions import Positions
 from ..density import Density
 from .chart import MOST_CUTS, Chart
+from .funnels import Funnel, skew_for
 from .laplace import Mode
 from .linearisation import Linearisation
 
 _PROBE = 0.01
 _MOST_STRETCH = 0.35
+# A scale with a larger sd, beside its prior's 1, is scanned at these shares of so many of its sds.
+_VAGUE = 0.2
+_SCAN, _SCAN_REACH = np.linspace(-1, 1, 20), 8.0
 
 
 def soft_to_stiff(positions: Positions, mode: Mode) -> np.ndarray:
-    """The mode's frame, turned to its principal axes with the longest first."""
+    """The mode's frame, turned to its principal axes with the longest first.
+
+    Under process noise a start rests on its first measurement. It narrows with sigma while the coefficients do
+    not, so it keeps an axis of its own.
+    """
     if not mode.frame.size:
         return mode.frame
-    frame = mode.frame @ np.linalg.svd(positions.unit[mode.columns, None] * mode.frame)[2].T
+    frame = np.linalg.qr(mode.frame.T, mode="r").T
+    count = len(frame) - _has_funnel(positions) * np.isin(mode.columns, positions.roles["x0"]).sum()
+    frame[:, :count] @= np.linalg.svd((positions.unit[mode.columns, None] * frame)[:count, :count])[2].T
     return frame * np.sign(frame[np.abs(frame).argmax(axis=0), np.arange(len(frame))])
+
+
+def _has_funnel(positions: Positions) -> bool:
+    return len(positions.roles["process_noise"]) > 0
+
+
+def _vague_first(frame: np.ndarray) -> np.ndarray:
+    """A frame of the same covariance whose k-th axis moves scale k, and with it only the scales that are less vague."""
+    order = np.argsort(-np.linalg.norm(frame, axis=1), kind="stable")
+    root = np.linalg.qr(frame[order].T, mode="r").T
+    return (root * np.sign(root.diagonal()))[np.ix_(*[np.argsort(order)] * 2)]
+
+
+def _with_skew(density: Density, chart: Chart) -> Chart:
+    """Match the quantiles of each scale that the data bound from one side only. Curvature cannot see such a cliff."""
+    sds = chart.frame.diagonal()[: chart.skew.shape[1]]
+    if not len(vague := np.setdiff1d(np.flatnonzero(sds > _VAGUE), density.positions.roles["hyper"])):
+        return chart
+    reach = np.minimum(_SCAN_REACH, 3.5 / sds[vague])[:, None] * _SCAN
+    z = np.tile(chart.origin(), (*reach.shape, 1))
+    z[np.arange(len(vague)), :, vague] += reach
+    theta, log_weight = chart.apply(np, z.reshape(reach.size, -1))
+    heights = np.nan_to_num(log_weight + density.log_joint(theta, chart.switches), nan=-np.inf).reshape(reach.shape)
+    skew = chart.skew.copy()
+    for scale, points, height in zip(vague, reach, heights, strict=True):
+        if np.isfinite(height.max()):
+            skew[:, scale] = skew_for(points, height)
+    return chart._replace(skew=skew)
 
 
 def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> Chart:
@@ -27,7 +65,7 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
     positions = density.positions
     scales, shared, lead, axes = len(positions.scales), positions.shared, positions.lead, soft_to_stiff(positions, mode)
     frame, absent = np.zeros((shared, shared)), np.flatnonzero(~positions.present(mode.switches))
-    frame[:scales, :scales], frame[mode.columns, scales : scales + len(axes)] = mode.scale_frame, axes
+    frame[:scales, :scales], frame[mode.columns, scales : scales + len(axes)] = _vague_first(mode.scale_frame), axes
     frame[absent, shared - len(absent) + np.arange(len(absent))] = 1
     slope = np.zeros((positions.local.size, shared))
     slope[:, mode.columns] = mode.local.slope.reshape(len(slope), len(mode.columns))
@@ -42,7 +80,9 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
             stretch, bend = _cancel_cubic(_cubic_terms(density, mode, linear, rows, directions))
             shift = np.clip(stretch.sum(axis=0), -1, 1)
         # Directions that the data pin down widen with the noise. The fit has allowed for that in the scales.
-        by_log_sd = linear.scale_by_log_sd @ mode.scale_frame[len(positions.roles["hyper"]) :]
+        by_log_sd = linear.scale_by_log_sd @ frame[len(positions.roles["hyper"]) : scales, :scales]
+        if _has_funnel(positions):  # That pinches the starts.
+            by_log_sd[density.model.grid.opens] = 0
         stretch[:, :scales] += _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
 
     cuts = np.zeros((MOST_CUTS, shared + 1))
@@ -50,9 +90,10 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
     log_det = np.linalg.slogdet(frame)[1] + np.linalg.slogdet(mode.local.frame)[1].sum()
     local = mode.theta[positions.local].ravel(), slope, mode.local.frame, np.argsort(positions.local.ravel())
     signed, fold, wall = _walls(positions, frame, absent)
-    return Chart(
+    chart = Chart(
         mode.theta[:shared],
         frame,
+        np.outer([0.0, 1.0, 0.0], np.ones(scales)),
         shift,
         stretch,
         bend,
@@ -63,7 +104,9 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         cuts,
         1.0 * mode.switches,
         np.array(log_det),
+        Funnel.of(density, linear) if _has_funnel(positions) else None,
     )
+    return chart if linear is None else _with_skew(density, chart)
 
 
 @cache

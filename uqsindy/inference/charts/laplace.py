@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.algebra import log_det, normalised
+from ...numerics.algebra import log_det
 from ..density import Density
 from .factors import Factors, Normal
 from .linearisation import Linearisation, Local
@@ -82,7 +82,6 @@ def fit_mode(
     if found is None:
         return None
     theta, normal, scales, linear = found
-    theta, scales = _scan_vague_noise(density, theta, scales)
     volume = log_det(normal.frame) + log_det(scales.frame) + np.linalg.slogdet(linear.local.frame)[1].sum()
     evidence = density.log_joint(theta[None], switches)[0] + volume + positions.size * np.log(2 * np.pi) / 2
     # A folded prior is twice as high as a whole one, which matters only where the term is present.
@@ -90,18 +89,6 @@ def fit_mode(
     if not np.isfinite(evidence):
         return None
     return Mode(theta, switches, cuts, columns, normal.frame, scales.frame, linear.local, float(evidence)), linear
-
-
-def _scan_vague_noise(density: Density, theta: np.ndarray, scales: Normal) -> tuple[np.ndarray, Normal]:
-    """Match the moments of any sigma that the data only bound from above. Curvature cannot see such a cliff."""
-    sds = np.linalg.norm(scales.frame, axis=1)
-    for i in (i for i in density.positions.roles["sigma"] if sds[i] > 0.25):
-        trials = np.tile(theta, (16, 1))
-        trials[:, i] += sds[i] * np.linspace(-3.5, 2.5, 16)
-        weights = normalised(np.maximum(density.log_likelihood(trials, 1), -1e300) - trials[:, i] ** 2 / 2)
-        theta[i] = weights @ trials[:, i]
-        scales.frame[i] *= np.sqrt(weights @ (trials[:, i] - theta[i]) ** 2 / sds[i] ** 2 + 0.03)
-    return theta, scales
 
 
 def _by_node(density: Density, by_run: np.ndarray) -> np.ndarray:

@@ -15,12 +15,16 @@ from .pieces import Piece
 
 @dataclass(eq=False)
 class Support:
-    """A support's mode, the pieces that tile it, and the forecast gain in log evidence from each flip."""
+    """A support's modes, best first, the pieces that tile it, and the forecast gain in log evidence from each flip."""
 
-    mode: Mode
+    modes: list[Mode]
     pieces: list[Piece]
     flip_gains: np.ndarray
     nearby: "LocalEvidence | None" = None
+
+    @property
+    def mode(self) -> Mode:
+        return self.modes[0]
 
 
 class LocalEvidence:
@@ -73,4 +77,5 @@ class LocalEvidence:
         local = self._local._replace(slope=self._local.slope[..., near.support])
         evidence = own.evidence + near.evidence - self._here.evidence
         mode = Mode(theta, switches, own.cuts, columns, frame, own.scale_frame, local, evidence)
-        return Support(mode, [Piece(mode, build_chart(self._density, mode, None), evidence)], self.flip_gains(switches))
+        piece = Piece(mode, build_chart(self._density, mode, None), evidence)
+        return Support([mode], [piece], self.flip_gains(switches))
