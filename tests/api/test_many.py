@@ -1,12 +1,17 @@
 """Many fits give what single fits give, and one failure loses no other."""
 
 import os
+import signal
+import threading
+import time
+import warnings
 
 import jax
 import numpy as np
 import pytest
 
 import uqsindy as uq
+from uqsindy.errors import ignoring
 
 
 def rate_of(posterior):
@@ -32,6 +37,50 @@ def test_a_flat_well_fails_alone(decay_data, quick):
         fits = uq.fit_many(plate, **quick)
     assert not fits["A1"] and fits["A1"].error.startswith("DataError") and "Traceback" in fits["A1"].traceback
     assert rate_of(fits["A2"]) == pytest.approx(0.5, abs=0.02)
+
+
+def test_many_workers_leave_the_warning_filters_as_they_were(decay_data, quick):
+    together = threading.Barrier(24)
+
+    def load_as_other_packages_do():
+        with warnings.catch_warnings(action="ignore"):
+            together.wait()
+        raise OSError("No such plate")
+
+    with pytest.warns(RuntimeWarning, match="24 of 26 fits failed"):
+        before = list(warnings.filters)
+        uq.fit_many([load_as_other_packages_do] * 24 + [decay_data()] * 2, workers=24, **quick)
+        assert warnings.filters == before
+
+
+def test_a_warning_is_ignored_in_one_thread_only():
+    with pytest.warns(UserWarning) as heard:
+        with ignoring(UserWarning):
+            warnings.warn("here", stacklevel=1)
+            elsewhere = threading.Thread(target=warnings.warn, args=["elsewhere"])
+            elsewhere.start()
+            elsewhere.join()
+        warnings.warn("later", stacklevel=1)
+    assert [str(each.message) for each in heard] == ["elsewhere", "later"]
+
+
+def test_ctrl_c_stops_the_running_jobs_and_starts_no_more(quick):
+    together, main, started, stopped = threading.Barrier(2), threading.get_ident(), [], []
+
+    def endless():
+        started.append(True)
+        try:
+            if together.wait() == 0:
+                signal.pthread_kill(main, signal.SIGINT)
+            for _ in range(3000):
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            stopped.append(True)
+            raise
+
+    with pytest.raises(KeyboardInterrupt):
+        uq.fit_many([endless] * 6, workers=2, **quick)
+    assert len(started) == len(stopped) == 2
 
 
 def test_a_misspelt_option_fails_at_once(decay_data):

@@ -4,6 +4,11 @@ import os
 import subprocess
 import sys
 
+import jax
+import pytest
+
+from uqsindy.numerics.disk_cache import disk_cache
+
 SIMULATE = """
 import jax, numpy, uqsindy as uq
 hits, before = [], dict(jax.config.values)
@@ -28,7 +33,7 @@ def test_a_second_process_reuses_the_code_and_gets_the_same_result(tmp_path):
 
 
 def test_a_half_written_entry_is_removed(tmp_path):
-    (stump := tmp_path / "uqsindy" / "compiled" / "jit_f-0-cache").parent.mkdir(parents=True)
+    (stump := tmp_path / "uqsindy" / "compiled" / "jit_f-0-cache").parent.mkdir(0o700, parents=True)
     stump.write_bytes(b"half")
     simulate(tmp_path)
     assert not stump.exists()
@@ -45,3 +50,13 @@ def test_the_users_own_setting_stands(tmp_path):
 def test_a_cache_folder_that_cannot_be_made_does_no_harm(tmp_path):
     (tmp_path / "file").touch()
     assert simulate(tmp_path / "file")[0] == "0"
+
+
+@pytest.mark.parametrize("name, mode", [("uqsindy/compiled", 0o777), ("uqsindy/compiled", 0o770), ("uqsindy", 0o777)])
+def test_a_folder_that_others_can_write_is_not_used(tmp_path, monkeypatch, name, mode):
+    monkeypatch.setattr("uqsindy.numerics.disk_cache.user_cache_path", lambda package: tmp_path / package)
+    with disk_cache():
+        assert jax.config.jax_compilation_cache_dir == str(tmp_path / "uqsindy" / "compiled")
+    (tmp_path / name).chmod(mode)
+    with disk_cache():
+        assert jax.config.jax_compilation_cache_dir is None

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
 import uqsindy as uq
+from uqsindy.dynamics.failures import out_of_steps
 from uqsindy.dynamics.ode import adaptive
 from uqsindy.dynamics.ode.simulate import simulate
 from uqsindy.library.basis import resolve
@@ -150,3 +151,18 @@ def test_process_noise_has_the_exact_moments():
 def test_too_large_a_request_is_refused():
     with pytest.raises(uq.DataError, match="limit"):
         simulate(QUADRATIC, [PREY] * 2000, [1, 1], np.arange(100_000))
+
+
+@pytest.mark.parametrize("times", [2, 200])
+def test_damped_oscillators_come_to_rest_however_far_ahead(times):
+    xi = [quadratic({"y": 1}, {"1": 1, "x": -1, "y": -damping}) for damping in (1, 0.2, 0.01)]
+    paths = simulate(QUADRATIC, xi, [2, 0], np.linspace(0, 1e6, times))
+    assert_allclose(paths[:, -1], [[1, 0]] * 3, atol=1e-6)
+
+
+def test_running_out_of_steps_is_told_from_blowing_up():
+    xi = [quadratic({"y": 1}, {"x": -1}), quadratic({"x**2": 1}, {}), quadratic({"x": 1}, {})]
+    end = simulate(QUADRATIC, xi, [1, 0], [0, 1e6])[:, -1]
+    assert np.isnan(end).all() and out_of_steps(end).all(axis=1).tolist() == [True, False, False]
+    with pytest.warns(RuntimeWarning, match="ran out of steps"):
+        uq.Equations(QUADRATIC, xi[0]).simulate([0, 1e8], [1, 0])

@@ -6,7 +6,7 @@ import inspect
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, Future, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,12 +15,15 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from ..data.checks import check_whole
 from ..data.runs import Data, with_runs
 from ..errors import DataError
 from ..model.model import Model
-from ..numerics.threads import usable_cores
+from ..numerics.threads import InterruptibleThreads, usable_cores
 from ..results.posterior import Posterior
 from .fit import fit
+
+MOST_WORKERS = 1024
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,10 @@ def fit_many(
         A list in the same order, or a dict with the same keys or the runs' labels. A fit that fails
         gives a `FailedFit` and a warning, and does not stop the others.
     """
-    if workers is not None and (client is not None or workers < 1):
-        raise ValueError("Give either workers, at least 1, for this machine, or a client, which has its own.")
+    if workers is not None:
+        if client is not None:
+            raise ValueError("Give either workers, for this machine, or a client, which has its own.")
+        check_whole(workers, 1, MOST_WORKERS, "workers", ValueError)
     options = options | {"progress": False} | ({} if library is None else {"library": library})
     inspect.signature(fit).bind(None, **options)  # a misspelt option should not fail once for each fit
     jobs = {key: partial(_fit_one, source, options) for key, source in _sources(datasets).items()}
@@ -108,12 +113,10 @@ def _executor(client: Any, workers: int | None) -> Iterator[Executor]:
         yield client if isinstance(client, Executor) else client.get_executor(pure=False)
         return
     # Threads, since they share compiled code, and compiled code runs without the interpreter's lock.
-    threads = ThreadPoolExecutor(workers or usable_cores())
-    try:
-        with threadpool_limits(1):
-            yield threads
-    finally:
-        threads.shutdown(wait=False)
+    # Other packages change the warning filters in ways that overlapping threads can make last, so the calling
+    # thread puts them back once all its workers have stopped.
+    with warnings.catch_warnings(), threadpool_limits(1), InterruptibleThreads(workers or usable_cores()) as threads:
+        yield threads
 
 
 def _run(

@@ -14,6 +14,7 @@ from ..library.field.library import FieldBasis
 from ..library.parsing import parse
 from . import notation
 from .arguments import input_series, output_times, recorded_inputs, start_state
+from .failures import STEPS_REMEDY, out_of_steps
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,6 +89,10 @@ class Equations:
         path = simulate(self.basis, self.xi[None], start, t, parameters=inner, inputs=forcing, **settings)[0]
         if (lost := t[np.isnan(path).any(axis=1)]).size:
             message = f"The solution blows up or is undefined by t = {lost[0]:g}, and is NaN from there."
+            if out_of_steps(path).any():
+                message = (
+                    f"The solver ran out of steps before t = {lost[0]:g}, and gives NaN from there. {STEPS_REMEDY}."
+                )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         return path
 

@@ -1,5 +1,7 @@
 """Keep what the package compiles on disk, so that the next process starts sooner."""
 
+import os
+import stat
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,21 +52,34 @@ def _our_settings() -> dict[str, Any]:
     if theirs["jax_compilation_cache_dir"] is not None or not theirs["jax_enable_compilation_cache"]:
         return {}
     folder = user_cache_path("uqsindy") / "compiled"
-    return _SETTINGS | {"jax_compilation_cache_dir": str(folder)} if folder.is_absolute() and _prepare(folder) else {}
+    try:
+        if not (folder.is_absolute() and _make_private(folder)):
+            return {}
+        _remove_stumps(folder)
+    except OSError:
+        return {}
+    return _SETTINGS | {"jax_compilation_cache_dir": str(folder)}
+
+
+def _make_private(folder: Path) -> bool:
+    """Make the folder if need be, and say whether this user alone can write to it. What it holds is run as code."""
+    # Many systems let a user's own group write to each new folder. In the parent that is harmless, since a
+    # folder that someone else put there has another owner.
+    for path, others in ((folder.parent, stat.S_IWOTH), (folder, stat.S_IWOTH | stat.S_IWGRP)):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+        if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & others):
+            return False
+    return True
 
 
 @cache
-def _prepare(folder: Path) -> bool:
-    """Whether the folder can be written. JAX never replaces a half-written entry, so those are removed."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # What it holds is run as code.
-        with FileLock(folder / ".lockfile", timeout=2):
-            for entry in folder.glob("*-cache"):
-                if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
-                    entry.unlink()
-    except OSError:
-        return False
-    return True
+def _remove_stumps(folder: Path) -> None:
+    """JAX never replaces a half-written entry."""
+    with FileLock(folder / ".lockfile", timeout=2):
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                entry.unlink()
 
 
 def _exchange(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,10 @@
 """How many threads to use. Linear algebra gets one: on narrow bands, more only wait for each other."""
 
+import ctypes
 import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -21,3 +25,37 @@ def usable_cores() -> int:
 def one_thread() -> Any:
     """A context in which BLAS and LAPACK use one thread. Leaving it restores the user's setting."""
     return _controller().limit(limits=1)
+
+
+class InterruptibleThreads(ThreadPoolExecutor):
+    """A pool that passes Ctrl-C on. If its block is left by an exception, each running job gets a KeyboardInterrupt."""
+
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers)
+        self._busy: set[int] = set()
+        self._busy_lock, self._interrupted = threading.Lock(), False
+
+    def submit(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
+        def run() -> Any:
+            try:
+                with self._busy_lock:
+                    if self._interrupted:
+                        raise KeyboardInterrupt
+                    self._busy.add(threading.get_ident())
+                return job(*args, **kwargs)
+            finally:
+                with self._busy_lock:
+                    self._busy.discard(threading.get_ident())
+
+        return super().submit(run)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            with self._busy_lock:
+                self._interrupted = True
+                for thread in self._busy:
+                    # Python signals the main thread only; this is its C interface for raising in another.
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                        ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt)
+                    )
+        self.shutdown(cancel_futures=True)

@@ -14,6 +14,7 @@ from ...errors import DataError
 from ...library.basis import Basis
 from ...numerics.devices import simulating
 from ..arguments import output_times
+from ..failures import OUT_OF_STEPS
 from . import adaptive
 from .adaptive import NODES, STEPS, Draws, Progress, Window
 from .cells import Grid, build_grid, check_range
@@ -22,6 +23,8 @@ from .scales import Systems
 MAX_VALUES = 250_000_000
 _BLOCK = 64
 _MOST_EXPLICIT_STEPS = 30_000  # For a stiff draw. Fewer take less time than compiling the implicit solver.
+_SETTLING_DECAYS = 30  # After so many decay times, a swing is below what the solver resolves.
+_RUNAWAY = 1e6  # A draw that stalls at this multiple of its scale has blown up, and more steps would not help.
 _NOISE_CELLS = (300, 20_000)  # the fewest and the most cells over which white noise is averaged
 
 
@@ -52,7 +55,8 @@ def simulate(
         log_states: For each state, whether the process noise acts on its logarithm.
         seed: For the process noise.
         rtol: The relative error allowed in one step.
-        max_steps: A draw that would need more steps to pass the next few hundred times has blown up.
+        max_steps: A draw that would need more steps to pass the next few hundred times is given up.
+            `failures.out_of_steps` tells its NaNs from those of a blow-up.
     """
     t, xi = output_times(t), np.asarray(xi, dtype=float)
     x0 = _per_draw(x0, len(xi), len(basis.states))
@@ -108,7 +112,7 @@ class _March:
         self.systems, self.x0, self.origin, self.direction = systems, x0, origin, direction
         self.noise, self.log_states, self.max_steps = noise, log_states, max_steps
         self.rtol = rtol if noise is None else max(rtol, 1e-5)  # the noise swamps finer errors
-        self.stiff = np.zeros(len(x0), dtype=bool)
+        self.stiff, self.exhausted = np.zeros((2, len(x0)), dtype=bool)
 
     def fill(
         self,
@@ -133,7 +137,9 @@ class _March:
             with simulating():
                 path = self._cross(window, draws, y, (span - grid.nodes[first]) / abs(window.duration))
             inside = (node > first) & (node < first + NODES)
-            result[:, wanted[inside]] = path.take(node[inside] - first, axis=1) * scale[:, None]
+            states = path.take(node[inside] - first, axis=1) * scale[:, None]
+            states[np.isnan(states) & self.exhausted[:, None, None]] = OUT_OF_STEPS
+            result[:, wanted[inside]] = states
             y = path[:, -1].T
 
     def _noise_step(self, scale: np.ndarray, span: float) -> float | None:
@@ -168,7 +174,7 @@ class _March:
         """The path (draw, node, state) through one window. `left` is the time still to go, in such windows."""
         count = y.shape[1]
         state = Progress(np.full((count, NODES, len(y)), np.nan), y.copy(), np.zeros(count), np.zeros(count))
-        stalls, last_step = np.where(np.isfinite(y).all(axis=0), 0, 2), np.zeros(count)
+        stalls, (last_step, taken) = np.where(np.isfinite(y).all(axis=0), 0, 2), np.zeros((2, count))
         # One stall may be a false alarm, such as a very short step up to a break. Two in a row are final.
         while (active := np.flatnonzero((state.s < 1) & (stalls < 2))).size:
             before = state.s[active]
@@ -178,13 +184,20 @@ class _March:
                 step = (state.s[active] - before) / state.steps[active]
                 needed = np.nan_to_num((1 - state.s[active]) / step, nan=np.inf)
             spent = state.steps[active] >= STEPS
-            hard = spent & (left - state.s[active] > _MOST_EXPLICIT_STEPS * step) & ~self.stiff[active]
-            hard[hard] = self._held_by_stability(window, draws, state, active[hard], step[hard])
-            crawling = (needed > self.max_steps) & (step < 2 * last_step[active])  # and not gathering speed
+            taken[active] += state.steps[active]
+            slow = spent & (left - state.s[active] > _MOST_EXPLICIT_STEPS * step) & ~self.stiff[active]
+            decay = np.zeros(len(active), complex)
+            decay[slow] = self._fastest_decay(window, draws, state, active[slow]) * step[slow]
+            # Accuracy alone would not permit steps as long as the fastest decay allows.
+            hard = np.abs(decay) > 1
+            settling = -decay.real * (self.max_steps - taken[active]) > _SETTLING_DECAYS
+            crawling = (needed > self.max_steps) & (step < 2 * last_step[active]) & ~settling  # nor gathering speed
             stalled = crawling | (~spent & (state.s[active] - before < 1e-9)) | (step == 0)
             last_step[active] = step
             stalls[active] = np.where(stalled & ~hard, stalls[active] + 1, 0)
             self.stiff[active[hard]] = True
+            bounded = np.abs(state.y[:, active]).max(axis=0) < _RUNAWAY
+            self.exhausted[active] = (stalls[active] == 2) & crawling & spent & bounded
         state.path[np.isinf(state.path)] = np.nan
         return state.path
 
@@ -195,13 +208,12 @@ class _March:
             for first in range(0, len(chosen), _BLOCK):
                 yield partial(advance, self.systems.basis.evaluator), chosen[first : first + _BLOCK]
 
-    def _held_by_stability(
-        self, window: Window, draws: Draws, state: Progress, chosen: np.ndarray, step: np.ndarray
-    ) -> np.ndarray:
-        """Whether steps are as long as the fastest decay allows, which accuracy alone would not permit."""
+    def _fastest_decay(self, window: Window, draws: Draws, state: Progress, chosen: np.ndarray) -> np.ndarray:
+        """The largest eigenvalue of a mode that dies away, which may swing as it does, per window; or 0."""
         scale, t = draws.scale.T[chosen], window.start + state.s[chosen] * window.duration
         rates = self.systems.take(chosen).eigenvalues(state.y.T[chosen] * scale, scale, self.input_size, t)
-        return (-rates.real * window.duration).max(axis=1) * step > 1
+        rates = np.where(rates.real * window.duration < 0, rates * window.duration, 0)
+        return rates[np.arange(len(rates)), np.abs(rates).argmax(axis=1)]
 
 
 def _advance_block(

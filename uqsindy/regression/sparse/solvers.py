@@ -4,14 +4,13 @@ Columns and target are scaled to unit length first, so penalties are free of uni
 coefficient after that scaling: the size of its contribution relative to the time derivative.
 """
 
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from ...errors import ModelError
+from ...errors import ModelError, ignoring
 from .problem import Problem, Support
 from .subsets import best_of_each_size, pruned
 
@@ -180,9 +179,8 @@ class Lasso(Solver):
 
         # LARS compares penalties with single-precision epsilon, so small ones are lifted clear of it.
         lift = 1e6
-        with warnings.catch_warnings():
-            # It warns as it passes over a column that others already span, which is the wanted outcome.
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        # It warns as it passes over a column that others already span, which is the wanted outcome.
+        with ignoring(ConvergenceWarning):
             penalties, _, shares = lars_path_gram(
                 lift * problem.gram[-1, :-1],
                 problem.gram[:-1, :-1].copy(),

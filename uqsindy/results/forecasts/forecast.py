@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ...dynamics.failures import STEPS_REMEDY, out_of_steps
 from ...errors import ModelError
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class Forecast:
 
     @property
     def failed(self) -> float:
-        """The share of draws that blew up before the last time."""
+        """The share of draws that blew up, or ran out of solver steps, before the last time."""
         return float(self._blown_up.any(axis=1).mean())
 
     @cached_property
@@ -139,8 +140,13 @@ class Forecast:
     def _failure_note(self) -> str:
         if not self.failed:
             return ""
-        first = self.draws["time"].values[self._blown_up.any(axis=0)].min()
-        return f"{100 * self.failed:.3g}% of the draws blow up, the first by {self.time_name} = {first:g}"
+        exhausted = out_of_steps(self.draws.values).reshape(len(self.draws), -1).any(axis=1)
+        notes = []
+        for chosen, what, remedy in ((~exhausted, "blow up", ""), (exhausted, "run out of steps", f". {STEPS_REMEDY}")):
+            if (lost := self._blown_up & chosen[:, None]).any():
+                share, first = 100 * lost.any(axis=1).mean(), self.draws["time"].values[lost.any(axis=0)].min()
+                notes.append(f"{share:.3g}% of the draws {what}, the first by {self.time_name} = {first:g}{remedy}")
+        return "; ".join(notes)
 
     def __repr__(self) -> str:
         t = self.draws["time"].values
