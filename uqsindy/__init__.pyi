@@ -13,7 +13,7 @@ from .api.sindy import sindy as sindy
 from .data.field import Field as Field
 from .data.field_density import density as density
 from .data.runs import Data as Data
-from .data.tables import read_table as read_table
+from .data.tables.files import read_table as read_table
 from .dynamics.equations import Equations as Equations
 from .library.field.library import PDELibrary as PDELibrary
 from .library.known.statements import Known as Known

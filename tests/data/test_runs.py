@@ -47,6 +47,19 @@ def changed(array, index, value):
         (X, T, {"inputs": {"u": T[:3]}}, "Input 'u' has shape"),
         (X, T, {"inputs": {"u": changed(T, 4, np.nan)}}, "given from time 0 to 3"),
         (X, T, {"errors": [0.1, 0.0]}, "error bar of 'y'"),
+        (X, T, {"inputs": {"u": T}, "between": {"u": "cubic"}}, "'held', 'linear', 'smooth'"),
+        (X, T, {"between": {"x": "held"}}, "no input 'x'"),
+        (X, T, {"doses": [(0, 1)]}, "doses must map"),
+        (X, T, {"doses": {"x": [0, 12]}}, r"list of \(time, amount\)"),
+        (X, T, {"doses": {"x": [(0, np.nan)]}}, "not one finite number"),
+        (X, T, {"doses": {"x": [("2024-01-01", 1)]}}, "no dates"),
+        ([X, X], T, {"doses": {"x": [[(0, 1)]] * 3}}, "for 3 runs, but there are 2"),
+        (X, T, {"limits": {"x": 0.5}}, "a low and a high"),
+        (X, T, {"limits": {"x": (2, 1)}}, "low one first"),
+        (X, T, {"limits": {"x": (50, None)}}, "Every value of 'x' is at or beyond a limit"),
+        (X, T, {"limits": {"z": (0, 1)}}, "no state 'z'"),
+        (X, T, {"censored": T}, "-1, 0 or 1"),
+        (X, T, {"angles": ["z"]}, "no state 'z'"),
         (np.ones((5, 61)), T, {}, "61 states, and the limit is 60"),
         ([X] * 10_001, [T] * 10_001, {}, "10,001 runs"),
     ],
@@ -119,12 +132,62 @@ def test_select_keeps_the_clock():
         data.select(runs="middle")
 
 
+def test_numbers_are_labels_before_they_are_positions():
+    data = uq.Data([X, 2 * X], T, run_labels=[1, 2])
+    assert [data.select(runs=run).runs[0].label for run in (1, 2, "1", 2.0, np.int64(1), -1)] == list("121212")
+    with pytest.warns(UserWarning, match="taken as a position: run '1'"):
+        assert data.run_index(0) == 0
+    with pytest.raises(uq.DataError, match="names a run twice"):
+        data.select(runs=[2, -1])
+    assert uq.Data([X, X], T, run_labels=["a", "b"]).run_index(1) == 1
+
+
+@pytest.mark.parametrize("end", ["2024-01-20", pd.Timestamp("2024-01-20"), np.datetime64("2024-01-20"), 3])
+def test_select_takes_dates(end):
+    data = uq.Data(X, pd.date_range("2024-01-17", periods=5))
+    assert_array_equal(data.select(start=pd.Timedelta(hours=12), end=end).runs[0].t, [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "doses",
+    [
+        {"a (g)": [[(6, 2), (-1, 1), (6, 0.5)], []], "gut": [(0, 3)]},
+        [{"a": np.array([[-1, 1], [6, 2.5]]), "gut": [(0, 3)]}, {"gut": [(0, 3)]}],
+    ],
+)
+def test_doses_are_sorted_for_each_run_and_outlast_a_selection(doses):
+    first, second = uq.Data([X, X], T, names=["a (g)", "b"], doses=doses).select(states="b", start=1).runs
+    assert {name: pairs.tolist() for name, pairs in first.doses.items()} == {"a": [[-1, 1], [6, 2.5]], "gut": [[0, 3]]}
+    assert (second.doses["a"].shape, first.start, second.start) == ((0, 2), -1, 0)
+    assert_array_equal(second.shifted(10).doses["gut"], [[10, 3]])
+
+
+def test_values_beyond_a_limit_say_only_that():
+    data = uq.Data(changed(X, (4, 0), np.inf)[::-1], T[::-1], limits={"x": (1, 9)})
+    assert_array_equal(data.runs[0].x, np.column_stack([[1, 1, 4, 9, 9], X[:, 1]]))
+    assert_array_equal(data.select(states="x", start=1).runs[0].censored[:, 0], [-1, 0, 1, 1])
+    assert data.select(states="y").limits == {}
+    assert uq.Data(X, T, limits={"x": (-1, None)}).runs[0].censored is None
+
+
+def test_the_first_release_stored_less():
+    stored = uq.Data(X, T, inputs={"u": T > 2}).to_dict()
+    old = {key: value for key, value in stored.items() if key not in ("limits", "angles", "between")}
+    old["runs"] = [{key: run[key] for key in ("label", "t", "x", "inputs", "errors")} for run in stored["runs"]]
+    data = uq.Data.from_dict(old)
+    assert (stored["between"], data.between) == ({"u": "held"}, {"u": "linear"})
+    assert (data.limits, data.angles, data.runs[0].doses, data.runs[0].censored) == ({}, (), {}, None)
+
+
 def test_round_trip():
-    data = uq.Data(X, T, names=["a (m)", "b"], inputs={"u": T}, errors={"a": 1, "b": T + 1}, time_name="s")
+    stated = {"doses": {"a": [(1, 2)]}, "limits": {"a": (None, 9)}, "angles": "b", "between": "smooth"}
+    data = uq.Data(X, T, names=["a (m)", "b"], inputs={"u": T}, errors={"a": 1, "b": T + 1}, time_name="s", **stated)
     back = uq.Data.from_dict(data.to_dict())
     assert (repr(back), back.labels) == (repr(data), data.labels)
     pd.testing.assert_frame_equal(back.to_frame(), data.to_frame())
     assert_array_equal(back.runs[0].errors[:, 1], T + 1)
+    assert repr(back).startswith("Data(states a, b; angles b; inputs u (smooth); 1 dose of a; 5 rows; 2 at a limit")
+    assert back.limits == {"a": (None, 9)}
 
 
 @pytest.mark.parametrize(

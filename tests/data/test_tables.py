@@ -60,7 +60,10 @@ def test_forms_of_one_table(read, text):
         ("", "is empty"),
         ("t,a,b\n", "no rows"),
         (CLEAN.replace("t,", "time,"), "'time', 'a', 'b'"),
-        (CLEAN.replace("0.5", "<0.5"), "'a' holds '<0.5' in line 4"),
+        (CLEAN.replace("0.5", "<LOQ"), "'a' holds '<LOQ' in line 4.*as in <0.5"),
+        ("t\ta\n0\t850\n1\t990\n2\t1.250\n3\t1.900\n", "'1.250' in line 4.*decimal="),
+        (CLEAN + "\nt,a,b,c\n0,1,2,3\n1,2,3,4\n2,3,4,5\n", "starts in line 1 and another in line 6"),
+        ("t,a\n0,1\n\nSecond\nc,t,a\n0,1,2\n1,2,3\n2,3,4\n", "starts in line 1 and another in line 5"),
         (CLEAN.replace("\n2,", "\n#DIV/0!,"), "'#DIV/0!' in line 4"),
         (CLEAN.replace("0.5", "0,5"), "Line 4 has 4 cells"),
         (CLEAN.replace("0.5,", ""), "Line 4 has 2 cells"),
@@ -91,12 +94,54 @@ def test_options_settle_the_doubt(read):
     assert_array_equal([american.t, american.x[:, 0]], [[0, 31, 60], [1.234, 2.345, 999]])
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_must_be_named(read, encoding):
-    text = CLEAN.replace(",a", ",a (°C)")
-    with pytest.raises(uq.DataError, match="encoding="):
-        read(text, encoding)
-    assert read(text, encoding, encoding=encoding).labels["a"] == "a (°C)"
+@pytest.mark.parametrize(
+    ("header", "encoding"),
+    [("a (°C)", "cp1252"), ("±", "cp1252"), ("a (°C)", "utf-16"), ("θ", "utf-16"), ("θ", "utf-8"), ("Δx", "utf-8")],
+)
+def test_usual_encodings_need_no_option(read, header, encoding):
+    data = read(CLEAN.replace(",a", f",{header}"), encoding)
+    assert list(data.labels.values()) == [header, "b"]
+    assert_array_equal(data.runs[0].x, VALUES)
+
+
+def test_other_encodings_are_named(read):
+    text = CLEAN.replace(",a", ",Масса")
+    assert read(text, "cp1251", encoding="cp1251").names == ("Масса", "b")
+    for wrong in ("utf-8", "runes"):
+        with pytest.raises(uq.DataError, match="encoding="):
+            read(text, "cp1251", encoding=wrong)
+
+
+@pytest.mark.parametrize(
+    "notes", [('"oops', "", "", ""), ("", "", '"oops', ""), ("ok", '"', '"', "x"), ('"', "x", "y", '"')]
+)
+@pytest.mark.parametrize("row", ["{t},{a},{note}", "{t},{note},{a}", "{note},{t},{a}"])
+def test_stray_quotes_swallow_no_rows(read, notes, row):
+    lines = [row.format(t=t, a=t**2, note=note) for t, note in enumerate(notes)]
+    with pytest.raises(uq.DataError, match=r'quote \("\) in line [2-4]'):
+        read("\n".join([row.format(t="t", a="a", note="note"), *lines]), states="a")
+
+
+def test_notes_may_span_lines_and_mention_the_time(read):
+    text = 'Exported,today\nt,12:30\n1 plate,x\nt,a,note\n# t, a\n0,1,"wet,\nand cold"\n1,2,t\n2,4,5" tall\n'
+    assert_array_equal(read(text, states="a").runs[0].x[:, 0], [1, 2, 4])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": 0}, "header of the column"),
+        ({"decimal": ";"}, "decimal must be"),
+        ({"errors": [1, 2]}, "errors holds"),
+        ({"doses": "b"}, "doses must map"),
+        ({"doses": {"a": 5}}, "doses must map"),
+        *(({"date_format": form}, "is not a format") for form in ("%Q", "%d%d", "dd/mm/yyyy", "mixed", "", 5)),
+        ({"date_format": "%d/%m/%Y"}, "'0' in line 2, which does not fit"),
+    ],
+)
+def test_bad_options_name_their_cause(read, options, message):
+    with pytest.raises(uq.DataError, match=message):
+        read(CLEAN, **options)
 
 
 @pytest.mark.parametrize(
@@ -143,11 +188,151 @@ def test_labels_that_start_like_comments(read):
     assert [run.label for run in data.runs] == ["control", "#1"]
 
 
-def test_dates_packed_into_numbers(read):
-    text = "t,a\n20240130,1\n20240131,2\n20240201,3\n"
-    with pytest.raises(uq.DataError, match="%Y%m%d"):
-        read(text)
-    assert_array_equal(read(text, date_format="%Y%m%d").runs[0].t, [0, 1, 2])
+@pytest.mark.parametrize("other", ["13C", "N2"])
+def test_names_that_start_with_a_percent_sign(read, other):
+    text = "what,t,n\n" + "".join(f"{name},{t},{t + 1}\n" for t in range(3) for name in (other, "%O2"))
+    assert list(read(text, long=("what", "n")).labels.values()) == [other, "%O2"]
+
+
+@pytest.mark.parametrize("start", ["#A", "# A", "%A", "#C", "//A"])
+def test_a_row_that_may_be_commented_out_is_not_guessed(read, start):
+    with pytest.raises(uq.DataError, match="Line 4 starts with .* comment or a label"):
+        read(f"id,t,a\nA,0,1\nA,1,2\n{start},2,99\nB,0,3\nB,1,4\n", run="id")
+
+
+def with_times(times):
+    return "t;a\n" + "".join(f"{time};{i}\n" for i, time in enumerate(times.split("|")))
+
+
+@pytest.mark.parametrize(
+    ("times", "origin", "hours"),
+    [
+        ("1/13/2024 12:00 pm|1/13/2024 1:00 pm|1/14/2024 1:00 am", "2024-01-13 12:00:00", [0, 1, 13]),
+        ("1/13/2024 12:00 AM|1/13/2024 12:30:00 PM|1/14/2024", "2024-01-13", [0, 12.5, 24]),
+        ("13.1.2024, 1:00 PM|13.1.2024, 2 p.m.|13.1.2024, 23:00", "2024-01-13 13:00:00", [0, 1, 10]),
+        ("2024-01-13 1:00 PM|2024-01-13 11:00 PM|2024-01-14 1:00 AM", "2024-01-13 13:00:00", [0, 10, 12]),
+        ("Jan 2024|Feb 2024|March 2024", "2024-01-01", [0, 31 * 24, 60 * 24]),
+        ("5-Jan-24|6-Jan-24|15-Jan-24", "2024-01-05", [0, 24, 240]),
+        ("30SEP2024|Tue, 1st Oct 2024|2 October 2024", "2024-09-30", [0, 24, 48]),
+        ("12/31/68|12/31/69|12/31/70", "1968-12-31", [0, 365 * 24, 730 * 24]),
+        ("12/30/99|12/31/99|1/1/00", "1999-12-30", [0, 24, 48]),
+        ("11:00 AM|12:00 PM|1:30 PM", None, [11, 12, 13.5]),
+    ],
+)
+def test_dates_and_clocks_as_people_write_them(read, times, origin, hours):
+    data = read(with_times(times))
+    assert data.time_origin == origin
+    assert_allclose(data.runs[0].t * (24 if origin else 1 / 3600), hours)
+    assert_array_equal(data.runs[0].x[:, 0], [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("times", "form", "steps"),
+    [
+        ("20240130|20240131|20240201", "%Y%m%d", [1, 1]),
+        ("202311|202312|202401", "%Y%m", [30, 31]),
+        ("240130|240131|240201", "%y%m%d", [1, 1]),
+        ("30012024|31012024|1022024", "%d%m%Y", [1, 1]),
+        ("202401311250|202401311300|202401311310", "%Y%m%d%H%M", [1 / 144, 1 / 144]),
+        ("24-01-15|24-01-16|24-01-18", "%y-%m-%d", [1, 2]),
+        ("1/2/2024 6:00 am|1/2/2024 6:00 pm|2/2/2024", "%d/%m/%Y", [0.5, 0.25]),
+    ],
+)
+def test_the_format_that_an_error_offers_gives_the_right_gaps(read, times, form, steps):
+    with pytest.raises(uq.DataError, match=f"date_format=.*'{form}'"):
+        read(with_times(times))
+    assert_allclose(np.diff(read(with_times(times), date_format=form).runs[0].t), steps)
+
+
+@pytest.mark.parametrize("times", ["100000|150000|200000", "1706700000|1706703600|1706707200", "1999|2000|2001"])
+def test_large_times_are_still_numbers(read, times):
+    assert_array_equal(read(with_times(times)).runs[0].t, list(map(float, times.split("|"))))
+
+
+@pytest.mark.parametrize(
+    ("times", "form", "message"),
+    [
+        ("22:00:00|23:00:00|00:00:00|01:00:00", None, "'00:00:00' in line 4.*Add the full dates"),
+        ("09:00:00|13:00:00|17:00:00|09:05:00", None, "'09:05:00' in line 5.*Add the full dates"),
+        ("11:00 PM|11:30 PM|12:15 AM", None, "Add the full dates"),
+        ("22:00|23:00|00:00", "%H:%M", "Add the full dates"),
+        ("30 Dec|31 Dec|1 Jan", "%d %b", "Add the full dates"),
+        ("10:00|10:30|11:00", None, "date_format="),
+        ("1/31/05|1/31/35|1/31/65|1/31/90", None, "century"),
+    ],
+)
+def test_times_that_come_round_again_are_not_reordered(read, times, form, message):
+    with pytest.raises(uq.DataError, match=message):
+        read(with_times(times), date_format=form)
+
+
+def test_clocks_may_start_again_in_each_run(read):
+    data = read("id,t,a\nA,9:00:00,1\nA,9:01:00,2\nB,8:00:00,3\nB,8:02:00,5\n", run="id")
+    assert [np.ptp(run.t) for run in data.runs] == [60, 120]
+
+
+def test_a_stated_clock_keeps_the_afternoon(read):
+    data = read(with_times("11:00 AM|12:00 PM|01:00 PM"), date_format="%H:%M %p")
+    assert_array_equal(data.runs[0].t / 3600, [11, 12, 13])
+
+
+def test_a_spreadsheet_clock_that_passes_midnight(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["t", "a"], *([datetime.time(hour), hour] for hour in (22, 23, 0, 1))]:
+        book.active.append(row)
+    book.save(path := tmp_path / "night.xlsx")
+    with pytest.raises(uq.DataError, match="row 4.*midnight"):
+        uq.read_table(path, time="t")
+
+
+def test_cells_beyond_a_limit(read):
+    text = "t;c (mg/L);d\n0;<0,5;1\n1;2;≥ 10\n2;0,75;4\n3;< 0,5;0\n"
+    data = read(text, states={"c (mg/L)": "conc", "d": "d"}, limits={"d": (0, None)}, angles="c (mg/L)")
+    assert_array_equal(data.runs[0].x, [[0.5, 1], [2, 10], [0.75, 4], [0.5, 0]])
+    assert_array_equal(data.runs[0].censored, [[-1, 0], [0, 1], [0, 0], [-1, -1]])
+    assert (data.limits, data.angles) == ({"conc": (0.5, None), "d": (0, 10)}, ("conc",))
+    with pytest.raises(uq.DataError, match="'<0,5' in line 2"):
+        read(text, inputs="c (mg/L)")
+
+
+def test_doses_in_rows_of_their_own(read):
+    text = "id,t,amt,dv,dvid\n1,0,100,.,0\n1,0,0,98,2\n1,24,.,9,1\n1,24,50,.,0\n1,36,,<1,1\n2,6,,3,1\n2,9,,2,1\n"
+    first, second = read(text, run="id", long=("dvid", "dv"), states={"1": "conc"}, doses={"gut": "amt"}).runs
+    assert_array_equal(first.doses["gut"], [[0, 100], [24, 50]])
+    assert_array_equal([first.t, first.x[:, 0], first.censored[:, 0]], [[0, 24, 36], [np.nan, 9, 1], [0, 0, -1]])
+    assert second.doses["gut"].shape == (0, 2)
+    assert read(text, run="id", long=("dvid", "dv"), doses={"gut": "amt"}).names == ("x2", "x1")
+
+
+def test_doses_on_dates(read):
+    data = read("t,a,amt\n2024-01-30,,5\n2024-02-01,1,\n2024-02-02,3,2\n2024-02-04,2,\n", doses={"a": "amt"})
+    assert_array_equal(data.runs[0].doses["a"], [[0, 5], [3, 2]])
+
+
+def test_a_dose_written_in_every_row_is_not_repeated(read):
+    text = "id,Dose,t,a\n1,4,0,0\n1,4,1,3\n1,4,2,2\n2,5,0,0\n2,5,1,4\n"
+    with pytest.raises(uq.DataError, match=r"size of one dose.*\[\(0, 'Dose'\)\]"):
+        read(text, run="id", doses={"gut": "Dose"})
+    data = read(text, run="id", doses={"gut": [(0, "Dose"), (12, 1)]})
+    assert [run.doses["gut"].tolist() for run in data.runs] == [[[0, 4], [12, 1]], [[0, 5], [12, 1]]]
+    with pytest.raises(uq.DataError, match="line 5, but a dose at a stated time needs one amount"):
+        read(text, doses={"gut": [(0, "Dose")]})
+    with pytest.raises(uq.DataError, match="line 3, for the second time"):
+        read("t,a,amt\n0,1,5\n0,1.1,5\n1,2,\n2,1,\n", doses={"a": "amt"})
+
+
+def test_a_column_may_tell_runs_apart_and_be_an_input(read):
+    text = "drug,t,a\n" + "".join(f"{drug},{t},{t * drug + t}\n" for drug in (0, 0.25, 2) for t in range(3))
+    data = read(text, run="drug", inputs="drug", between="held")
+    assert {run.label: set(run.inputs[:, 0]) for run in data.runs} == {"0": {0}, "0.25": {0.25}, "2": {2}}
+    assert data.between == {"drug": "held"}
+    with pytest.raises(uq.DataError, match="'drug' seems to tell runs apart"):
+        read(text, inputs="drug")
+
+
+def test_long_rows_that_disagree_about_an_input(read):
+    with pytest.raises(uq.DataError, match="time 1.0 give an input different values"):
+        read("t,what,n,u\n0,a,1,0\n1,a,2,0\n1,b,3,5\n2,b,4,5\n", long=("what", "n"), inputs="u")
 
 
 def test_long_format_keeps_repeats_and_error_bars(read):

@@ -39,6 +39,11 @@ def dose_schedule(doses: Any, origin: str | None, labels: Mapping[str, str] | No
     return schedule
 
 
+def are_pairs(rows: Any) -> bool:
+    """Whether a value has the shape of a list of (time, amount)."""
+    return is_sequence(rows) and all(is_sequence(row) and len(row) == 2 for row in rows)
+
+
 def _by_state(doses: Any) -> Mapping[str, Any]:
     if not isinstance(doses, Mapping | None):
         raise DataError(f"doses must map each state to its times and amounts, {EXAMPLE}.")
@@ -61,7 +66,7 @@ def _for_each_run(pairs: Any, count: int, state: str) -> Sequence[Any]:
 
 def _pairs(pairs: Any, origin: str | None, what: str) -> np.ndarray:
     rows = [] if pairs is None else pairs.to_numpy() if hasattr(pairs, "to_numpy") else pairs
-    if not is_sequence(rows) or not all(is_sequence(row) and len(row) == 2 for row in rows):
+    if not are_pairs(rows):
         raise DataError(f"Give {what} as a list of (time, amount), {EXAMPLE}.")
     times, amounts = elapsed([row[0] for row in rows], origin, what), numbers([row[1] for row in rows], what)
     if times.ndim != 1 or amounts.ndim != 1 or not np.isfinite([times, amounts]).all():

@@ -48,6 +48,8 @@ def with_shown_limits(limits: Limits, x: np.ndarray, sides: np.ndarray, names: S
     found: Limits = {}
     for name, values, marks in zip(names, x.T, sides.T, strict=True):
         low, high = limits.get(name, (None, None))
+        if marks.any() and marks[~np.isnan(values)].all():
+            raise DataError(f"Every value of {name!r} is at or beyond a limit. Check its limits, or leave it out.")
         if (marks < 0).any() and values[marks < 0].max() == np.nanmin(values):
             low = float(np.nanmin(values)) if low is None else low
         if (marks > 0).any() and values[marks > 0].min() == np.nanmax(values):

@@ -123,7 +123,9 @@ class Data:
         self.names, self.input_names = tuple(self.labels)[: len(states)], tuple(self.labels)[len(states) :]
         self.time_name = str(time_name)
 
-        self.angles = tuple(self.names[position(name, self.names, "state")] for name in as_list(angles))
+        self.angles = tuple(
+            self.names[position(name, self.names, "state")] for name in as_list(() if angles is None else angles)
+        )
         self.limits = stated_limits(limits, self.names)
         for time, where in zip(times, places, strict=True):
             checks.check_times(time, where)
@@ -164,6 +166,10 @@ class Data:
         inputs: str | Sequence[str] | Mapping[str, str] = (),
         run: str | Sequence[str] | None = None,
         errors: str | float | Mapping[str, str | float] | None = None,
+        doses: Mapping[str, str | Sequence[tuple[Any, float | str]]] | None = None,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        angles: str | Sequence[str] = (),
+        between: Mapping[str, str] | str | None = None,
         long: tuple[str, str] | None = None,
         decimal: str | None = None,
         date_format: str | None = None,
@@ -176,17 +182,25 @@ class Data:
             states: The measured columns; the default is every column not used otherwise. A mapping from
                 header to name renames them.
             inputs: The columns of known forcing, in the same way.
-            run: The column or columns that tell the runs apart.
+            run: The column or columns that tell the runs apart. They may be inputs too.
             errors: A column of standard deviations or one number, or a mapping of these by state.
+            doses: Maps a state to the column of its amounts, which is blank or 0 in rows with no dose. Or to
+                a list of (time, amount) for every run, where an amount may be a column with each run's own.
+            limits: As for `Data`. Cells such as "<0.5" and ">10" state their own limits.
+            angles: As for `Data`.
+            between: As for `Data`.
             long: For a table with one measurement a row, the column that says what was measured and
                 the column of values.
             decimal: "." or ",", where numbers stored as text leave it open.
             date_format: A `strptime` format such as "%d/%m/%Y", where dates stored as text leave it open.
         """
-        from .frames import frame_arguments
+        from .tables.frames import frame_arguments
 
-        roles = {"states": states, "inputs": inputs, "run": run, "errors": errors}
-        return cls(**frame_arguments(frame, time=time, long=long, decimal=decimal, date_format=date_format, **roles))
+        roles = {"time": time, "states": states, "inputs": inputs, "run": run, "errors": errors, "doses": doses}
+        declared = {"limits": limits, "angles": angles, "between": between}
+        return cls(
+            **frame_arguments(frame, decimal=decimal, date_format=date_format, declared=declared, long=long, **roles)
+        )
 
     def select(
         self,
