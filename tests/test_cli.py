@@ -1,9 +1,12 @@
 """The command line, as a user types it."""
 
+import inspect
 import io
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -93,6 +96,78 @@ def test_an_unreliable_fit_has_its_own_status(folder, decay_fit, capsys):
     assert "Draw more." in capsys.readouterr().err
 
 
+@pytest.fixture
+def handed_to_fit(tmp_path, monkeypatch):
+    """Runs a command as far as `fit`, and returns its arguments."""
+    monkeypatch.chdir(tmp_path)
+    Path("pk.csv").write_bytes("id,t,amt,c (µM),u\n1,0,5,0,0\n1,1,,3,1\n1,2,,2,1\n2,0,7,0,0\n2,1,,4,2".encode("cp1252"))
+
+    def run(*options):
+        calls = []
+
+        def record(data, library, **keywords):
+            calls.append((data, library, keywords))
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(uq, "fit", record)
+        assert main(["fit", "pk.csv", "--time", "t", "--run", "id", *options]) == 130
+        return calls[0]
+
+    return run
+
+
+def test_only_what_was_typed_reaches_fit(handed_to_fit):
+    assert handed_to_fit()[1:] == (None, {})
+    assert handed_to_fit("--varying", "none")[2] == {"varying": False}
+    options = "--varying CL V --noise-correlation 0 --discrete --lags 2 --diffusion 1 --terms u(t-d) --parameters d=0,6"
+    _, library, keywords = handed_to_fit(*options.split())
+    assert library.inner_parameters() == {"d": {"family": "Uniform", "low": 0, "high": 6}}
+    assert repr(keywords.pop("diffusion")) == repr(uq.Polynomial(1))
+    assert keywords == {"varying": ["CL", "V"], "noise_correlation": 0, "discrete": True, "lags": 2}
+
+
+def test_an_experiment_can_be_stated(handed_to_fit):
+    Path("k.toml").write_text(
+        "positive = ['gut']\nobserved = {conc = 'gut/V'}\nx0 = {gut = [0, nan]}\npriors = {V = 'LogNormal(0.5, 2)'}"
+    )
+    options = "--doses gut=amt conc=1@0.5,2 conc=3@1 --limits conc=0.5, --angles conc --inputs u --between u=held"
+    data, _, keywords = handed_to_fit("--states", "c (µM)=conc", *options.split(), "--known", "k.toml")
+    doses = {name: pairs.tolist() for name, pairs in data.runs[1].doses.items()}
+    assert doses == {"gut": [[0, 7]], "conc": [[0.5, 1], [1, 3], [2, 1]]}
+    assert (data.limits, data.angles, data.between) == ({"conc": (0.5, None)}, ("conc",), {"u": "held"})
+    known = keywords["known"]
+    assert (known.positive, known.observed, known.x0) == (["gut"], {"conc": "gut/V"}, {"gut": [0, None]})
+    assert (type(prior := known.priors["V"]).__name__, prior.loc, prior.scale) == ("LogNormal", 0.5, 2)
+
+
+def test_every_option_of_read_table_and_fit_is_offered(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--help"])
+    offered = set(re.findall(r"--([\w-]+)", capsys.readouterr().out))
+    signatures = map(inspect.signature, (uq.read_table, uq.Data.from_frame, uq.fit))
+    keywords = {name for each in signatures for name, p in each.parameters.items() if p.kind is p.KEYWORD_ONLY}
+    assert {name.replace("_", "-") for name in keywords} - offered == {"progress"}
+
+
+def test_a_forecast_is_added_to_redirected_output(folder, capfd):
+    print("earlier", flush=True)
+    assert main(["predict", "decay.nc", "--points", "3", "-o", "/dev/stdout"]) == 0
+    assert capfd.readouterr().out.startswith("earlier\nt")
+
+
+def test_an_input_is_not_overwritten_under_another_name(folder, capsys):
+    os.link("decay.nc", "link.nc")
+    assert main(["predict", "decay.nc", "-o", "link.nc"]) == 2
+    assert "overwrite" in capsys.readouterr().err
+
+
+def test_names_that_the_output_cannot_encode_are_escaped(folder, monkeypatch):
+    Path("angle.csv").write_text(Path("decay.csv").read_text().replace("x", "θ"), encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+    assert main(["fit", "angle.csv", "--time", "t", *QUICK]) == 0
+    assert rb"\u03b8' =" in sys.stdout.buffer.getvalue()
+
+
 def test_an_interrupt_ends_quietly(monkeypatch, capsys):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
@@ -112,6 +187,13 @@ def test_an_interrupt_ends_quietly(monkeypatch, capsys):
         ("fit decay.csv --time t --terms x+", "x+"),
         ("fit decay.csv --time t --known decay.csv", "not TOML"),
         ("fit decay.csv --time t -o decay.csv", "overwrite"),
+        ("fit decay.csv --time t --known k.toml -o ./k.toml", "overwrite"),
+        ("fit decay.csv --time t --report /dev/stdout", "Name a file"),
+        ("fit decay.csv --time t --date-format %Q", "On the command line: --date-format"),
+        ("fit decay.csv --time t --x0-prior print(1)", "not a prior"),
+        ("fit decay.csv --time t --x0-prior Normal(0,-1)", "not a prior"),
+        ("fit decay.csv --time t --parameters K=0,1", "inside --terms"),
+        ("predict decay.nc --doses x=amt", "amounts and times"),
         ("fit decay.csv --time t --report nowhere/page.html", "nowhere"),
         ("fit --example lynx-hare --time t", "Leave it out"),
         ("show decay.csv", "not a saved uqsindy fit"),

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
-import tomllib
 import warnings
-from collections.abc import Iterable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +13,16 @@ import numpy as np
 
 import uqsindy as uq
 
-from ..data.names import listed
 from ..results.forecasts.forecast import check_probability
 from ..results.forecasts.trajectories import forecast_times
 from ..results.storage import check_writable, replacing
-
-TABLE_OPTIONS = ("time", "states", "inputs", "run", "long", "errors", "sheet", "decimal", "date_format")
-FIT_OPTIONS = ("noise", "form", "process_noise", "time_order", "hidden", "method", "guide", "chains", "draws", "seed")
+from .options import FIT_OPTIONS, chosen_library, given, read_data
 
 
 def fit(args: argparse.Namespace) -> uq.Posterior:
     """Find the equations behind a table of measurements."""
-    _check_outputs(args.file, args.output, args.report)
-    data, library, options = _data(args), _library(args), _given(args, FIT_OPTIONS)
-    options["prior"] = {"spike-slab": uq.SpikeSlab, "laplace": uq.Laplace, "horseshoe": uq.Horseshoe}[args.prior]()
-    if args.known:
-        options["known"] = _known(args.known)
+    _check_outputs([args.file, args.known], [args.output, args.report])
+    data, library, options = read_data(args), chosen_library(args), given(args, FIT_OPTIONS)
     if args.quiet:
         options["progress"] = False
     with warnings.catch_warnings():
@@ -45,43 +37,15 @@ def fit(args: argparse.Namespace) -> uq.Posterior:
     return posterior
 
 
-def _known(path: Path) -> uq.Known:
-    try:
-        facts = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise uq.ModelError(f"{path} is not TOML in UTF-8: {error}. Write lines such as conserved = 'S + I'.") from None
-    valid = [field.name for field in fields(uq.Known) if field.name != "priors"]
-    if unknown := [key for key in facts if key not in valid]:
-        raise uq.ModelError(f"{path} sets {listed(unknown)}. The valid keys are: {listed(valid)}.")
-    return uq.Known(**facts)
-
-
-def _data(args: argparse.Namespace) -> uq.Data:
-    options = _given(args, TABLE_OPTIONS)
-    if args.example:
-        if options:
-            raise uq.DataError(f"--{next(iter(options))} describes a file. Leave it out with --example.")
-        return getattr(uq.datasets, args.example.replace("-", "_"))()
-    if args.time is None:
-        raise uq.DataError(f"Say which column of {args.file} holds the times, with --time COLUMN.")
-    if args.errors:
-        options["errors"] = dict(args.errors)
-    return uq.read_table(args.file, **options)
-
-
-def _library(args: argparse.Namespace) -> Any:
-    choices = ((uq.Polynomial, args.degree), (uq.Fourier, args.fourier), (uq.Terms, args.terms))
-    parts: list[Any] = [kind(value) for kind, value in choices if value is not None] or [uq.Polynomial(2)]
-    return sum(parts[1:], parts[0])
-
-
 def show(args: argparse.Namespace) -> uq.Posterior:
     """Print a saved fit."""
-    _check_outputs(args.file, args.report)
+    _check_outputs([args.file], [args.report])
     posterior = uq.load(args.file)
     views = {
         "fit": lambda: posterior,
         "models": lambda: posterior.models().to_string(),
+        "error-models": lambda: posterior.error_models().to_string(),
+        "variation": lambda: posterior.variation().to_string(),
         "summary": lambda: posterior.summary().to_string(float_format="{:.4g}".format),
         "latex": posterior.to_latex,
         "model": lambda: posterior.model,
@@ -94,17 +58,21 @@ def show(args: argparse.Namespace) -> uq.Posterior:
 def predict(args: argparse.Namespace) -> uq.Posterior:
     """Forecast from a saved fit, as a CSV table of medians and bands."""
     check_probability(args.prob)
-    _check_outputs(args.file, args.output, args.plot)
+    _check_outputs([args.file], [args.plot], table=args.output)
+    options = given(args, ("x0", "run", "doses", "seed", "draws"))
+    if any(isinstance(plan, str) for plan in options.get("doses", {}).values()):
+        raise uq.DataError("A forecast's doses need amounts and times, as in --doses gut=100@0,12,24.")
     if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise uq.DataError(f"Cannot tell what kind of image {args.plot} is. End it in .png, .svg or .pdf.")
     posterior = uq.load(args.file)
-    x0, inputs = (dict(pairs) if pairs else None for pairs in (args.x0, args.input))
-    t = _times(args, posterior.model.data)
-    forecast = posterior.predict(t, x0=x0, run=args.run, inputs=inputs, seed=args.seed, draws=args.draws)
+    inputs = dict(args.inputs) if args.inputs else None
+    forecast = posterior.predict(_times(args, posterior.model.data), inputs=inputs, **options)
     if args.plot:
         with replacing(args.plot) as temporary:
             forecast.plot(args.prob).savefig(temporary, format=args.plot.suffix[1:].lower(), dpi=150)
-    if args.output:
+    if args.output and _is_stream(args.output):
+        forecast.to_frame(args.prob).to_csv(args.output, mode="a")
+    elif args.output:
         with replacing(args.output) as temporary:
             forecast.to_frame(args.prob).to_csv(temporary)
     else:
@@ -116,10 +84,10 @@ def predict(args: argparse.Namespace) -> uq.Posterior:
 
 
 def _times(args: argparse.Namespace, data: Any) -> Any:
-    record = data.runs[data.run_index(args.run or 0)].t if isinstance(data, uq.Data) else data.t
+    record = data.runs[0 if args.run is None else data.run_index(args.run)].t if isinstance(data, uq.Data) else data.t
     start, end = (
-        default if given is None else forecast_times(data, given)[0]
-        for given, default in ((args.start, record[0]), (args.end, record[-1]))
+        default if typed is None else forecast_times(data, typed)[0]
+        for typed, default in ((args.start, record[0]), (args.end, record[-1]))
     )
     if end <= start:
         raise uq.DataError(f"The forecast would run from {start:g} to {end:g}. Give a later time with --to.")
@@ -131,15 +99,26 @@ def _write_report(posterior: uq.Posterior, path: Path | None, source: str) -> No
         posterior.report(path, title=f"Equations for {source}")
 
 
-def _check_outputs(source: Path | None, *outputs: Path | None) -> None:
-    """Fail before the work, not after it."""
-    taken = {source.resolve()} if source else set()
-    for path in filter(None, outputs):
-        if (target := check_writable(path).resolve()) in taken:
+def _check_outputs(sources: list[Path | None], outputs: list[Path | None], table: Path | None = None) -> None:
+    """Fail before the work, not after it. Only a `table` of text can be added to a stream."""
+    taken = list(filter(None, sources))
+    for path in filter(None, [*outputs, table]):
+        if any(_same_file(path, other) for other in taken):
             raise uq.DataError(f"Writing {path} would overwrite another file of this command. Choose a new name.")
-        taken.add(target)
+        if not _is_stream(path):
+            check_writable(path)
+        elif path is not table:
+            raise uq.DataError(f"Cannot write {path}: it is a device, or takes this command's output. Name a file.")
+        taken.append(path)
 
 
-def _given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    """The options that were typed. The rest keep the library's own defaults."""
-    return {name: value for name in names if (value := getattr(args, name)) is not None}
+def _same_file(path: Path, other: Path) -> bool:
+    return path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve()
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether this is a device, a pipe, or a file that the shell has opened for the command, as /dev/stdout is."""
+    if not path.exists() or path.is_dir():
+        return False
+    redirected = any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    return redirected or not path.is_file() or path.parent.resolve() == Path("/dev/fd").resolve()
