@@ -40,26 +40,50 @@ def test_exact_likelihood_matches_scipy_with_blanks():
     np.testing.assert_allclose(log_likelihood(model, x0=np.array([[0.9, 0.1]]), sigma=sigma), expected, atol=1e-4)
 
 
-def test_process_noise_likelihood_is_the_exact_gaussian_one_for_a_linear_system():
-    q, sigma, start = np.array([0.05, 0.2]), np.array([0.03, 0.05]), np.array([0.9, 0.1])
-    y = SPIRAL.copy()
+@pytest.mark.parametrize("disturbed, correlated", [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("mixing", [np.eye(2), np.array([[1, 0], [2, -1]])], ids=["direct", "observed"])
+def test_the_filter_is_the_exact_gaussian_likelihood_of_a_linear_system(disturbed, correlated, mixing):
+    q, sigma, start = disturbed * np.array([0.05, 0.2]), np.array([0.03, 0.05]), np.array([0.9, 0.1])
+    time, white = np.array([0.4, 3.0]), np.array([0.5, 1.5])
+    y = SPIRAL @ mixing.T
     y[5, 1] = np.nan
-    model = uq.Model(uq.Data(y, T), uq.Terms(["x", "y"]), noise="normal", process_noise=dict(zip("xy", q, strict=True)))
+    direct = mixing[1, 0] == 0
+    model = uq.Model(
+        uq.Data(y, T, names=["x", "y" if direct else "gap"]),
+        uq.Terms(["x", "y"]),
+        noise="normal",
+        process_noise=dict(zip("xy", q, strict=True)),
+        noise_correlation="infer" if correlated else 0,
+        **{} if direct else {"hidden": ["y"], "known": uq.Known(observed={"gap": "2*x - y"})},
+    )
 
     def flow(elapsed):
         return linalg.expm(XI.T * elapsed)
 
     variances = [integrate.quad_vec(lambda s: flow(s) * q**2 @ flow(s).T, 0, t)[0] for t in T]
-    covariance = np.block(
-        [
-            [flow(s - t) @ variances[j] if i >= j else variances[i] @ flow(t - s).T for j, t in enumerate(T)]
-            for i, s in enumerate(T)
-        ]
-    )
-    covariance += np.diag(np.tile(sigma**2, len(T)))
-    mean, seen = np.ravel([flow(t) @ start for t in T]), np.isfinite(y.ravel())
+    share = correlated / (1 + white**2)
+
+    def between(i, j):
+        states = flow(T[i] - T[j]) @ variances[j] if i >= j else variances[i] @ flow(T[j] - T[i]).T
+        noise = share * np.exp(-abs(T[i] - T[j]) / time) + (1 - share) * (i == j)
+        return mixing @ states @ mixing.T + np.diag(sigma**2 * noise)
+
+    covariance = np.block([[between(i, j) for j in range(len(T))] for i in range(len(T))])
+    mean, seen = np.ravel([mixing @ flow(t) @ start for t in T]), np.isfinite(y.ravel())
     expected = stats.multivariate_normal.logpdf(y.ravel()[seen], mean[seen], covariance[np.ix_(seen, seen)])
-    assert log_likelihood(model, x0=start[None], sigma=sigma).sum() == pytest.approx(expected, abs=0.03)
+    ours = log_likelihood(model, x0=start[None], sigma=sigma, correlation_time=time, white_ratio=white)
+    assert ours.sum() == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("noise, law", [("normal", stats.norm), ("student", stats.t(4))])
+def test_a_censored_reading_scores_its_tail_and_an_angle_its_nearest_turn(noise, law):
+    y = SPIRAL + np.array([0, 2 * np.pi]) * (np.arange(len(T)) % 3)[:, None]
+    model = uq.Model(uq.Data(y, T, limits={"x": (-0.4, 0.6)}, angles=["y"]), uq.Terms(["x", "y"]), noise=noise)
+    clean, sigma = solve(lambda t, x, y: [y - 0.2 * x, -x], [0.9, 0.1], T), np.array([0.03, 0.05])
+    expected, x = law.logpdf((SPIRAL - clean) / sigma) - np.log(sigma), SPIRAL[:, 0]
+    expected[x >= 0.6, 0] = law.logsf((0.6 - clean[x >= 0.6, 0]) / sigma[0])
+    expected[x <= -0.4, 0] = law.logcdf((-0.4 - clean[x <= -0.4, 0]) / sigma[0])
+    np.testing.assert_allclose(log_likelihood(model, x0=np.array([[0.9, 0.1]]), sigma=sigma), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

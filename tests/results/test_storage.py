@@ -16,6 +16,10 @@ import uqsindy as uq
 from uqsindy.inference.density import Density
 from uqsindy.results import storage
 
+SAVED = Path(__file__).parent / "saved"
+# What commit 95c463a made of the fits that it saved. Never write these files again.
+KINDS_IN_FORMAT_1 = json.loads((SAVED / "format_1_kinds" / "expected.json").read_text(encoding="utf-8"))
+
 
 @pytest.fixture(scope="module")
 def original(pelts_fit, tmp_path_factory):
@@ -50,16 +54,33 @@ def test_arviz_opens_the_file(pelts_fit, original):
 
 @pytest.mark.parametrize("version", range(1, storage.FORMAT + 1))
 def test_a_file_of_each_format_still_loads(version):
-    path = Path(__file__).parent / "saved" / f"format_{version}.nc"
+    path = SAVED / f"format_{version}.nc"
     expected, loaded = json.loads(path.with_suffix(".json").read_text(encoding="utf-8")), uq.load(path)
     assert loaded.inclusion.to_dict() == expected["inclusion"]
     assert loaded.equations.coefficients["level"].to_dict() == pytest.approx(expected["coefficients"]["level"])
     assert loaded.predict([8.0]).median.item() == pytest.approx(expected["median_at_8"], rel=1e-4)
     assert (loaded.notes, loaded.reliable) == (expected["notes"], expected["reliable"])
     assert "cos(2*t)" in str(loaded)
-    # The priors are rebuilt on loading, so a change to their defaults needs a migration too.
     log_density = Density(loaded.model).log_joint(np.full((1, 5), 0.1), [1, 0, 1]).item()
     assert log_density == pytest.approx(expected["log_density"])
+
+
+@pytest.mark.parametrize("kind", KINDS_IN_FORMAT_1)
+def test_every_kind_of_fit_in_format_1_means_what_it_did(kind, tmp_path):
+    uq.load(SAVED / "format_1_kinds" / f"{kind}.nc").save(tmp_path / "again.nc")
+    expected, loaded = KINDS_IN_FORMAT_1[kind], uq.load(tmp_path / "again.nc")
+    assert (loaded.notes, loaded.reliable) == (expected["notes"], expected["reliable"])
+    assert float(loaded.sample["xi"].sum()) == expected["xi_sum"]
+    assert str(loaded.model) == expected["model"]
+    band = loaded.predict(expected["times"]).band(0.8).values
+    np.testing.assert_allclose(band[..., ::8] if kind == "field" else band, expected["band"], rtol=1e-4, atol=1e-6)
+
+
+def test_stored_priors_outlive_a_change_of_the_defaults(pelts_fit, original, monkeypatch):
+    before = str(pelts_fit.model)
+    monkeypatch.setattr(uq.SpikeSlab, "default_scale", 20.0)
+    monkeypatch.setattr("uqsindy.model.priors.noise_scales._SIGMA_SHARE", 0.7)
+    assert str(uq.load(original).model) == before != str(pelts_fit.model.with_choices())
 
 
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text()

@@ -2,12 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from ..data.names import listed
@@ -21,7 +20,8 @@ from ..inference.mcmc.sampling import sample
 from ..inference.settle import settle
 from ..inference.variational.svi import GUIDES, Variational
 from ..model.model import Model
-from ..model.priors.stated import Prior
+from ..model.statement import takes_statements
+from ..numerics.threads import one_thread
 from ..results.checks.verdicts import verdicts
 from ..results.inference_data import inference_data
 from ..results.posterior import Posterior
@@ -32,67 +32,39 @@ MOST_DRAWS = 2_000_000
 Report = Callable[[str, int, int], None]
 
 
+@takes_statements
 def fit(
     data: Any,
     library: Any = None,
     *,
-    prior: Prior | None = None,
-    noise: str = "auto",
     method: str = "nuts",
     seed: int = 0,
-    form: str | None = None,
-    x0_prior: Any = None,
-    sigma_prior: Any = None,
-    process_noise: Any = "auto",
-    time_order: int = 1,
-    hidden: Sequence[str] = (),
-    known: Any = None,
     guide: str | None = None,
     chains: int = 4,
     draws: int | None = None,
     progress: bool | None = None,
+    **statements: Any,
 ) -> Posterior:
     """The posterior over the equations x' = Θ(x) Ξ behind noisy measurements.
 
     Args:
         data: `Data`, a `Field`, or a `Model`, which already holds the arguments about the model.
         library: The candidate terms, or a dict of them by equation. The default is that of `sindy`.
-        prior: `SpikeSlab()`, which is the default, `Laplace()` or `Horseshoe()`.
-        noise: "normal", "lognormal", "proportional", "counts" or "student". "auto" chooses by evidence.
         method: "nuts" is exact. "svi" and "gaussian" are quicker, and say when they are too rough.
         seed: The same seed gives the same result.
-        form: "trajectory" integrates the equations, and is the default for `Data`. "weak" and "strong" are
-            linear regressions, which are cheaper and blunter. A `Field` takes "weak".
-        x0_prior: A NumPyro distribution for every state's start, or a mapping by state.
-        sigma_prior: The same for the size of the noise. It needs an explicit `noise`.
-        process_noise: "auto" adds it where the exact ODE cannot follow the record. 0 is the exact ODE,
-            "infer" always adds it, and a number or a mapping by state fixes its size q in dx = f dt + q dW.
-        time_order: 2 for a second-order system measured by position alone.
-        hidden: The names of states that were never measured.
-        known: What is already known of the equations, as a `Known`.
         guide: For "svi": "meanfield", "fullrank" or "flow".
         chains: How many chains to run.
         draws: The draws in each chain. By default NUTS draws until it has converged, up to a cap.
         progress: Whether to show a progress bar. By default it shows in terminals and notebooks.
+        **statements: The keywords of `Model`, such as `prior`, `noise`, `process_noise` and `known`.
     """
     check_sampling(method, guide, seed, chains, draws)
-    statements = {
-        "prior": prior,
-        "noise": noise,
-        "form": form,
-        "x0_prior": x0_prior,
-        "sigma_prior": sigma_prior,
-        "process_noise": process_noise,
-        "time_order": time_order,
-        "hidden": hidden,
-        "known": known,
-    }
     model = _as_model(data, library, statements)
     rng = np.random.default_rng(seed)
     # Overflow is how a bad candidate shows itself, and BLAS threads only slow down matrices this small.
-    with np.errstate(all="ignore"), threadpool_limits(1, "blas"), _progress(progress) as report:
+    with np.errstate(all="ignore"), one_thread(), _progress(progress) as report:
         report("searching", 0, 0)
-        settled = settle(model, noise == "auto" and model is not data, rng)
+        settled = settle(model, model.statement.noise == "auto" and model is not data, rng)
         atlas = accurate(settled.atlas, rng)
         while True:
             result = _infer(atlas, method, guide, chains, draws, rng, report)
@@ -151,13 +123,7 @@ def check_sampling(method: str, guide: str | None, seed: int, chains: int, draws
 def _as_model(data: Any, library: Any, statements: dict[str, Any]) -> Model:
     if not isinstance(data, Model):
         return Model(data, library, **statements)
-    defaults = fit.__kwdefaults__ or {}
-    given = [
-        name
-        for name, value in statements.items()
-        if value is not defaults[name] and not np.array_equal(value, defaults[name])
-    ]
-    if given := ["library"] * (library is not None) + given:
+    if given := ["library"] * (library is not None) + list(statements):
         raise ModelError(f"A Model already settles {listed(given)}. Pass that to Model(...), or pass the data to fit.")
     return data
 

@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..data.names import as_list, position
 from ..data.runs import Data
 from ..errors import ConvergenceWarning, DataError, ModelError
 from ..model.model import Model
 from ..model.priors.stated import SpikeSlab
+from ..model.statement import takes_statements
 from ..neural.gates import rough_visits, screen
 from ..neural.network import Layer
 from ..neural.result import NeuralFit
+from ..numerics.threads import one_thread
 from .fit import check_sampling, fit
 
 MOST_GATES, MOST_WEIGHTS = 6, 600
@@ -23,25 +24,19 @@ MOST_GATES, MOST_WEIGHTS = 6, 600
 _SURELY_SHUT = 0.7
 
 
+@takes_statements
 def fit_neural(
     data: Data,
     library: Any = None,
     *,
     equations: Sequence[str] | None = None,
     reads: Sequence[str] | None = None,
-    prior: SpikeSlab | None = None,
-    noise: str = "auto",
     method: str = "svi",
     seed: int = 0,
-    x0_prior: Any = None,
-    sigma_prior: Any = None,
-    process_noise: Any = "auto",
-    time_order: int = 1,
-    hidden: Sequence[str] = (),
-    known: Any = None,
     guide: str | None = None,
     draws: int | None = None,
     progress: bool | None = None,
+    **statements: Any,
 ) -> NeuralFit:
     """Fit x' = Θ(x) Ξ + g(x), where g is a small Bayesian network with a gate for each equation.
 
@@ -50,27 +45,17 @@ def fit_neural(
         library: The candidate terms, as for `fit`. g holds only what they cannot express.
         equations: The equations that g may enter. The default is all but the x' = x_t of `time_order=2`.
         reads: The states and inputs that g may depend on. The default is all but the hidden states.
-        prior: A `SpikeSlab` for the library's terms.
         method: How the weights and the terms are inferred. Use "nuts" where "svi" says that it is too rough.
+        **statements: The keywords of `Model`. A `prior` must be a `SpikeSlab`.
 
     The other arguments are those of `fit`.
     """
     check_sampling(method, guide, seed, 4, draws)
-    _check(data, prior, known)
-    statements: dict[str, Any] = {
-        "prior": prior,
-        "noise": noise,
-        "x0_prior": x0_prior,
-        "sigma_prior": sigma_prior,
-        "process_noise": process_noise,
-        "time_order": time_order,
-        "hidden": hidden,
-        "known": known,
-    }
+    _check(data, statements)
     model = Model(data, library, **statements)
     gated, layer = _network_for(model, equations, reads)
-    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
-        screening = screen(model, layer, gated, noise == "auto")
+    with np.errstate(all="ignore"), one_thread():
+        screening = screen(model, layer, gated, model.statement.noise == "auto")
     chances, run = screening.chances(), partial(fit, seed=seed, progress=progress)
     in_full = partial(run, method=method, guide=guide, draws=draws)
     with warnings.catch_warnings():
@@ -89,7 +74,10 @@ def fit_neural(
     return result
 
 
-def _check(data: Any, prior: Any, known: Any) -> None:
+def _check(data: Any, statements: dict[str, Any]) -> None:
+    prior, known = statements.get("prior"), statements.get("known")
+    if statements.get("form") not in (None, "trajectory"):
+        raise ModelError("fit_neural integrates its equations, so it has no other form. Leave form out.")
     if not isinstance(data, Data):
         raise DataError(f"fit_neural takes time series as Data, not a {type(data).__name__}.")
     if prior is not None and (not isinstance(prior, SpikeSlab) or prior.spike):

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.util import compute_log_probs
 
-from ..model.assembly import assemble
-from ..model.likelihoods import Prediction, StateSpace
 from ..model.model import Model
-from ..model.priors.positions import Positions
+from ..model.state_space import Prediction, StateSpace
 from ..numerics.compiled import Compiled
 
 
@@ -46,16 +44,19 @@ class Density:
     """
 
     def __init__(self, model: Model, refinement: int = 1) -> None:
-        self.model, self.positions = model, Positions.of(model)
-        self.space = model.space if refinement == 1 else assemble(model, refinement)
+        self.model, self.positions = model, model.positions
+        self.space = model.space if refinement == 1 else model.refined(refinement)
         self.data = self.space.likelihood.data
-        self.linked = self.data.noise.link(self.data.y)
+        self.linked = self.data.readings.linked
         nodes, (terms, states) = len(self.data.y), model.basis.allowed.shape
         if model.system is None:
             self.runs = model.grid.runs
             functions = sum("(" in name for name in model.basis.names)
             work = model.choices.steps.sum() * (
-                states * terms + 40 * functions + (states**3 + states**2 * terms / 4) * model.process_noise
+                states * terms
+                + 40 * functions
+                + (states**3 + states**2 * terms / 4) * model.process_noise
+                + 40 * states * model.choices.correlated
             )
             self.cost = 2 + float(work) * (0.012 if model.choices.stiff else 0.003)
         else:

@@ -35,7 +35,7 @@ class Seeds:
             floor = process_floor(grid, self.noise_sd) if process_noise else None
             model = self.model.with_choices(steps=level.steps, stiff=level.stiff, process_floor=floor, searched=True)
             self.model = with_laplace_scale(model, shooting.xi(level, stages[0].estimates[0]))
-            if process_noise and isinstance(self.model.process_setting, str):
+            if process_noise and isinstance(self.model.statement.process_noise, str):
                 self.model = self._with_narrow_process_prior(Density(self.model))
 
     def _with_narrow_process_prior(self, density: Density) -> Model:

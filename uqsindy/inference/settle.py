@@ -39,7 +39,7 @@ def settle(model: Model, choose_family: bool, rng: np.random.Generator) -> Settl
     closed, loosest = close(shooting, stages), max(stages, key=lambda stage: stage.evidence)
     gain, reason, exact = loosest.evidence - closed.evidence, None, None
     if not model.process_noise:
-        if model.choices.searched or model.process_setting == "off":
+        if model.choices.searched or not model.statement.allows_process_noise:
             return Settled(widen(Seeds(shooting, [closed], model, False).atlas(rng)), None, gain)
         aimless = not loosest.estimates[0].support.any() and not model.structure.offset.any()
         reason = "chaos" if gain < (_RANDOM_WALK_GAIN if aimless else _DECISIVE_GAIN) else "model error"

@@ -1,16 +1,20 @@
 """What a model settles beyond the user's statements, and first guesses at it from the data alone."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..data.runs import Data
 from ..errors import DataError, ModelError
+from ..library.basis import Basis
 from .families import FAMILIES, Family
 from .grid import Grid
-from .scales import Scales, noise_guess, rms, wiggles
+from .priors.sites import Site
+from .scales import Scales, is_featureless, measure_scales, noise_guess, rms, wiggles
+from .statement import Statement
+
+# The families whose noise does not depend on the size of the state.
+_ADDITIVE = ("normal", "student")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Choices:
         process_centre, sigma_centre: Where a first fit with process noise put that noise and sigma.
         widening: For each equation, the factor by which its default prior scales were widened.
         featureless: True for a state that looks like white noise. Its terms get low prior odds.
+        correlated: Whether the measurement noise is correlated in time.
         searched: True once these rest on a fit, and not on the raw data alone.
     """
 
@@ -40,12 +45,74 @@ class Choices:
     featureless: np.ndarray
     process_centre: np.ndarray | None = None
     sigma_centre: np.ndarray | None = None
+    correlated: bool = False
     searched: bool = False
 
 
-def check_noise_suits(noise: Family, data: Data, starts: Mapping[str, Any], sigma_prior: Mapping[str, Any]) -> None:
+def of_record(statement: Statement) -> tuple[Scales, Choices]:
+    """The scales of a time series, and the simplest choices that its statement and its raw values allow."""
+    grid, basis, auto = statement.grid, statement.basis, statement.noise == "auto"
+    noise = likely_noise(grid, suitable_noises(statement)) if auto else FAMILIES[statement.noise]
+    _check_noise_suits(noise, statement)
+    scales = record_scales(statement)
+    origins = {rate: state for state, rate in basis.rates.items()}
+    sources = [basis.states.index(origins.get(name, name)) for name in basis.states]
+    disturbed = statement.insists_on_process_noise
+    return scales, Choices(
+        noise=noise.name,
+        noise_note="the scale on which the data are smoother" if auto else "as you asked",
+        background=0.1 * rms(grid.readings, 0),
+        steps=steps_for_pace(grid, scales, 8, 32),
+        stiff=False,
+        process_floor=process_floor(grid, resolution(statement, scales, noise)) if disturbed else None,
+        widening=np.ones(len(basis.states)),
+        featureless=np.array([is_featureless(grid, grid.y[:, i]) for i in sources]),
+        correlated=statement.noise_correlation == "infer",
+    )
+
+
+def of_regression(system: Any) -> tuple[Scales, Choices]:
+    """The same for a weak or strong system."""
+    ones = np.ones(len(system.rate))
+    return Scales(0 * ones, ones, system.rate, system.size, system.size), Choices(
+        noise="normal",
+        noise_note="as this form assumes",
+        background=ones,
+        steps=np.zeros(0, int),
+        stiff=False,
+        process_floor=None,
+        widening=ones,
+        featureless=np.zeros(len(ones), bool),
+    )
+
+
+def record_scales(statement: Statement) -> Scales:
+    hidden = {name: law for name, law in statement.x0_prior.items() if name in statement.basis.hidden}
+    hints = {name: Site.with_law(name, law).constrain(np, np.zeros(1))[0] for name, law in hidden.items()}
+    hints |= dict(statement.structure.x0)
+    return measure_scales(statement.grid, statement.basis, {name: float(np.nanmean(x)) for name, x in hints.items()})
+
+
+def direct_columns(basis: Basis) -> list[int]:
+    """The columns that measure a state directly. They belong to the first states, in order."""
+    return [basis.columns.index(name) for name in basis.direct]
+
+
+def logged_states(basis: Any, noise: Family) -> np.ndarray:
+    """True for the states that are measured directly with noise on the log scale."""
+    return np.arange(len(basis.states)) < (len(basis.direct) if noise.logarithmic else 0)
+
+
+def _check_noise_suits(noise: Family, statement: Statement) -> None:
+    data, starts, sigma_prior = statement.data, statement.structure.x0, statement.sigma_prior
+    if noise.name == "counts" and statement.grid.censored.any():
+        raise ModelError('Counts cannot have limits. Use noise="proportional", or leave the limits out.')
+    if noise.name == "counts" and statement.noise_correlation == "infer":
+        raise ModelError('Counts cannot have correlated noise. Use process_noise="infer", or noise="proportional".')
+    if noise.name not in _ADDITIVE and data.angles:
+        raise ModelError(f'An angle has no natural zero, so its noise cannot be {noise.title}. Use noise="normal".')
     for name in data.names:
-        if noise.logarithmic and np.min(starts.get(name, 1)) <= 0:
+        if noise.logarithmic and np.nanmin(starts.get(name, 1)) <= 0:
             raise ModelError(
                 f'Log-normal noise needs positive states, but {name!r} starts at or below 0. Use noise="normal".'
             )
@@ -67,28 +134,28 @@ def check_noise_suits(noise: Family, data: Data, starts: Mapping[str, Any], sigm
             )
 
 
-def suitable_noises(grid: Grid, starts: list[Any]) -> list[Family]:
+def suitable_noises(statement: Statement) -> list[Family]:
     """The families that could have produced the data. Known error bars settle how the noise varies."""
-    names = list(FAMILIES) if np.isnan(grid.errors).all() else ["normal", "student"]
+    grid, y = statement.grid, statement.grid.readings
+    names = list(FAMILIES) if np.isnan(grid.errors).all() and not statement.data.angles else list(_ADDITIVE)
     # A state that is absent from a run, and recorded as exactly zero, would pass for noise that shrinks with it.
-    absent = any(
-        (np.nansum(np.abs(grid.y[run]), axis=0) == 0)[grid.measured[run].any(axis=0)].any() for run in grid.runs
-    )
-    names = [name for name in names if name != "proportional" or not absent]
-    families = [FAMILIES[name] for name in names if not FAMILIES[name].unsuitable(grid.y).any()]
-    return [noise for noise in families if not noise.logarithmic or min(map(np.min, starts)) > 0]
+    absent = any((np.nansum(np.abs(y[run]), axis=0) == 0)[np.isfinite(y[run]).any(axis=0)].any() for run in grid.runs)
+    barred = {"proportional": absent, "counts": grid.censored.any()}
+    families = [FAMILIES[name] for name in names if not barred.get(name) and not FAMILIES[name].unsuitable(y).any()]
+    least_start = min(np.nanmin(statement.structure.x0.get(name, 1)) for name in statement.data.names)
+    return [noise for noise in families if not noise.logarithmic or least_start > 0]
 
 
 def likely_noise(grid: Grid, candidates: list[Family]) -> Family:
     """Normal or log-normal: whichever scale makes the record smoother, with the Jacobian counted."""
-    columns = [y for y, known in zip(grid.y.T, grid.measured.T, strict=True) if known.any()]
+    columns = list(grid.readings.T)
 
     def evidence(noise: Family) -> float:
         sizes = [
             max(float(rms(wiggles(grid, noise.link(y)))), noise.least_sigma * noise.sigma_unit(y)) for y in columns
         ]
         fit = -sum(np.isfinite(y).sum() * np.log(size) for y, size in zip(columns, sizes, strict=True))
-        return float(fit - (np.nansum(np.log(grid.y)) if noise.logarithmic else 0) - noise.handicap)
+        return float(fit - (np.nansum(np.log(grid.readings)) if noise.logarithmic else 0) - noise.handicap)
 
     return max((noise for noise in candidates if noise.name in ("normal", "lognormal")), key=evidence)
 
@@ -99,16 +166,26 @@ def link_spread(grid: Grid, scales: Scales, noise: Family) -> np.ndarray:
     return np.array([np.nanstd(noise.link(y)) if known.any() else spread for y, known, spread in pairs])
 
 
-def resolution(grid: Grid, scales: Scales, noise: Family, measured: np.ndarray | None = None) -> np.ndarray:
-    """The noise of every state on the link's scale, given or guessed for the measured ones.
+def column_noise(grid: Grid, noise: Family) -> np.ndarray:
+    """A guess at the noise in each column, on the link's scale."""
+    guesses = [noise_guess(grid, y) for y in noise.link(grid.readings).T]
+    return np.maximum(guesses, Family.least_sigma * np.nanstd(noise.link(grid.readings), axis=0))
 
-    A state that is not measured counts as known to the same share of its spread as the others.
+
+def noise_shares(grid: Grid, noise: Family, by_column: np.ndarray) -> float:
+    """The typical size of the columns' noise, as a share of their spread."""
+    return float(np.exp(np.log(by_column / np.nanstd(noise.link(grid.readings), axis=0)).mean()))
+
+
+def resolution(statement: Statement, scales: Scales, noise: Family) -> np.ndarray:
+    """A guess at how well each state is known, on the link's scale.
+
+    A state that is not measured counts as known to the same share of its spread as the columns.
     """
-    spread = link_spread(grid, scales, noise)
-    if measured is None:
-        measured = np.array([noise_guess(grid, noise.link(y)) for y in grid.y.T[grid.measured.any(axis=0)]])
-    share = np.maximum(measured / spread[: len(measured)], Family.least_sigma)
-    return spread * np.append(share, np.full(len(spread) - len(share), np.exp(np.log(share).mean())))
+    grid, direct = statement.grid, direct_columns(statement.basis)
+    by_column = column_noise(grid, noise)
+    unmeasured = noise_shares(grid, noise, by_column) * link_spread(grid, scales, noise)[len(direct) :]
+    return np.append(by_column[direct], unmeasured)
 
 
 def process_floor(grid: Grid, noise_sd: np.ndarray) -> np.ndarray:

@@ -2,44 +2,54 @@
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .choices import Choices
+from .priors.coefficients import CoefficientPrior
+from .priors.defaults import Priors
 from .priors.sites import Block, Site
 from .priors.stated import SpikeSlab
-
-if TYPE_CHECKING:
-    from .model import Model
+from .statement import Statement
 
 
-def describe(model: "Model") -> str:
-    unknowns, states = model.space.unknowns, model.basis.states
-    lines = [f"Model of {', '.join(states)}", f"  Likelihood: {_likelihood(model)}"]
-    lines += [f"  Noise: {model.noise} ({model.noise_note})", f"  Prior: {model.prior}", *_coefficients(model)]
-    if model.inclusion_threshold:
-        lines.append(f"  A term counts as included above {model.inclusion_threshold:.0%} of its equation's rate.")
-    lines += _priors("x0", unknowns.x0, states) + _priors("sigma", unknowns.sigma, states)
-    lines += _priors("process noise", unknowns.process_noise, states)
-    return "\n".join(lines + _priors("parameter", unknowns.parameters, model.basis.parameters))
+def describe(statement: Statement, choices: Choices, priors: Priors, system: Any, threshold: float | None) -> str:
+    basis, columns = statement.basis, statement.data.names
+    lines = [f"Model of {', '.join(basis.states)}", f"  Likelihood: {_likelihood(statement, choices, system)}"]
+    lines.append(f"  Noise: {choices.noise}{', correlated in time' * choices.correlated} ({choices.noise_note})")
+    lines += [f"  Prior: {statement.prior}", *_coefficients(priors.coefficients)]
+    if threshold:
+        lines.append(f"  A term counts as included above {threshold:.0%} of its equation's rate.")
+    blocks = {
+        "x0": ("x0", basis.states),
+        "sigma": ("sigma", columns),
+        "correlation_time": ("correlation time", columns),
+        "white_ratio": ("white over correlated noise", columns),
+        "process_noise": ("process noise", basis.states),
+        "parameters": ("parameter", basis.parameters),
+    }
+    for name, (title, labels) in blocks.items():
+        lines += _priors(title, priors.blocks[name], labels) if name in priors.blocks else []
+    return "\n".join(lines)
 
 
-def _likelihood(model: "Model") -> str:
-    if model.system is not None:
-        return f"linear regression in the {model.form} form, {model.system.target.shape[1]} rows"
-    steps = model.choices.steps[~model.grid.opens]
+def _likelihood(statement: Statement, choices: Choices, system: Any) -> str:
+    if system is not None:
+        return f"linear regression in the {statement.form} form, {system.target.shape[1]} rows"
+    steps = choices.steps[~statement.grid.opens]
     count = f"{steps.min()}" + f" to {steps.max()}" * bool(np.ptp(steps))
-    kind = "ODE with process noise" if model.process_noise else "exact ODE"
-    return f"{kind}, by {'Kvaerno5' if model.choices.stiff else 'Tsit5'} with {count} steps between rows"
+    kind = "exact ODE" if choices.process_floor is None else "ODE with process noise"
+    return f"{kind}, by {'Kvaerno5' if choices.stiff else 'Tsit5'} with {count} steps between rows"
 
 
-def _coefficients(model: "Model") -> list[str]:
-    prior, structure = model.coefficient_prior, model.structure
+def _coefficients(prior: CoefficientPrior) -> list[str]:
+    structure = prior.structure
     width = max(map(len, structure.names), default=0)
     lines = []
     for i, name in enumerate(structure.names):
         text = f"scale {prior.scale[i]:<10.3g}"
-        if isinstance(model.prior, SpikeSlab):
+        if isinstance(prior.prior, SpikeSlab):
             text += f"inclusion {prior.probability[i]:<8.3g}"
         text += {-1: "negative", 0: "", 1: "positive"}[structure.sign[i]]
         if i in structure.encoded_priors:
@@ -48,13 +58,13 @@ def _coefficients(model: "Model") -> list[str]:
     return lines
 
 
-def _priors(title: str, quantity: Block, names: Any) -> list[str]:
+def _priors(title: str, block: Block, names: Any) -> list[str]:
     sites = {
         column: _site(site, i)
-        for site, columns in zip(quantity.sites, quantity.columns, strict=True)
+        for site, columns in zip(block.sites, block.columns, strict=True)
         for i, column in enumerate(columns)
     }
-    known = np.atleast_2d(quantity.known).T
+    known = np.atleast_2d(block.known).T
     fixed = {i: ", ".join(f"{v:.3g}" for v in values) for i, values in enumerate(known) if np.isfinite(values).all()}
     texts = {i: f"= {text}" for i, text in fixed.items()} | {i: f"~ {text}" for i, text in sites.items()}
     return [f"  {title}[{names[i]}] {text}" for i, text in sorted(texts.items())]

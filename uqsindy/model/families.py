@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy.special import gammaln
+from jax.scipy.special import log_ndtr as traced_log_ndtr
+from scipy.special import gammaln, log_ndtr
 
 from ..data.names import listed
 from ..errors import ModelError
@@ -41,6 +43,12 @@ class Family:
     def link(self, y: np.ndarray) -> np.ndarray:
         return np.log(y) if self.logarithmic else y
 
+    def unlink(self, loc: np.ndarray) -> np.ndarray:
+        return np.exp(loc) if self.logarithmic else loc
+
+    def link_slope(self, y: np.ndarray) -> np.ndarray:
+        return 1 / y if self.logarithmic else np.ones_like(y)
+
     def sigma_unit(self, y: np.ndarray) -> float:
         """The sigma at which noise alone would explain one state's values."""
         return float(np.nanstd(self.link(y)))
@@ -55,6 +63,10 @@ class Family:
     def penalty(self, residual: np.ndarray) -> np.ndarray:
         """The part of minus the log density that depends on the residual."""
         return residual**2 / 2
+
+    def log_tail(self, xp: Any, residual: Any) -> Any:
+        """The log probability of a larger residual, which is all that a censored reading says."""
+        return (log_ndtr if xp is np else traced_log_ndtr)(-residual)
 
     def distribution(self, loc: Any, sd: Any) -> dist.Distribution:
         return dist.Normal(loc, sd, validate_args=False)
@@ -147,6 +159,10 @@ class Student(Family):
     def penalty(self, residual: np.ndarray) -> np.ndarray:
         return (self.df + 1) / 2 * np.log1p(residual**2 / self.df)
 
+    def log_tail(self, xp: Any, residual: Any) -> Any:
+        sine = residual / xp.sqrt(self.df + residual**2)  # With four degrees of freedom the tail is a cubic in it.
+        return xp.log((1 - sine) ** 2 * (2 + sine) / 4)
+
     def distribution(self, loc: Any, sd: Any) -> dist.Distribution:
         return dist.StudentT(self.df, loc, sd, validate_args=False)
 
@@ -156,6 +172,26 @@ class Student(Family):
 
     def sample(self, loc: np.ndarray, sd: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return loc + sd * rng.standard_t(self.df, loc.shape)
+
+
+class Censored(dist.Distribution):
+    """A family's readings, where those with a `side` of -1 or +1 say only that they lie below or above their value."""
+
+    support = dist.constraints.real
+    pytree_data_fields = ("loc", "sd", "side")
+    pytree_aux_fields = ("family",)
+
+    def __init__(self, family: Family, loc: Any, sd: Any, side: Any) -> None:
+        self.family, self.loc, self.sd, self.side = family, loc, sd, side
+        super().__init__(jnp.shape(loc), validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        return self.family.distribution(self.loc, self.sd).sample(key, sample_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+        residual = ((jnp.log(value) if self.family.logarithmic else value) - self.loc) / self.sd
+        density = self.family.distribution(self.loc, self.sd).log_prob(value)
+        return jnp.where(self.side, self.family.log_tail(jnp, self.side * residual), density)
 
 
 FAMILIES = {family.name: family() for family in (Family, LogNormal, Proportional, Counts, Student)}

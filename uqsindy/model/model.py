@@ -1,201 +1,197 @@
 """`Model`: a NumPyro model with every choice settled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import numpyro
 
 from ..data.names import listed
-from ..data.runs import Data
-from ..errors import DataError, ModelError
-from ..library.basis import Basis, resolve
-from ..library.known.structure import Structure, structure
-from ..library.libraries import Polynomial
-from . import arguments, choices
-from .assembly import assemble
+from ..dynamics.ode.stepping import schedule
+from ..dynamics.ode.transitions import Ode, Transition
+from ..errors import DataError
+from ..library.known.structure import Structure
+from . import choices
 from .choices import Choices
 from .describe import describe
-from .families import FAMILIES, Family, noise_named
+from .families import FAMILIES, Family
+from .filter import Filter
 from .grid import Grid
-from .likelihoods import StateSpace
+from .observations import Direct, Expressions, Measurements, Observation, Readings
 from .priors.coefficients import CoefficientPrior
-from .priors.sites import Site
+from .priors.defaults import Priors
+from .priors.positions import Positions
 from .priors.stated import Prior, SpikeSlab
-from .scales import Scales, is_featureless, measure_scales, rms
-
-FORMS = ("trajectory", "weak", "strong")
+from .scales import Scales
+from .state_space import Exact, Filtered, Likelihood, LinearSystem, StateSpace
+from .statement import Statement, takes_statements
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Model:
     """The joint distribution of the coefficients and the data. Call it to run it as a NumPyro model.
 
-    It takes the same arguments about the model as `fit`, and prints its priors. Its deterministic sites are
-    `xi`, `x0` and `sigma`, in your units. Under `SpikeSlab` the site `switches` is discrete.
+    Its deterministic sites are `xi`, `x0` and `sigma`, in your units. Under `SpikeSlab` the site `switches` is
+    discrete. Printing it shows its priors. Where an argument is "auto", a model built here takes the simplest
+    choice that the raw data allow, and `fit(model)` samples exactly that distribution.
 
-    A model built here takes its noise family and solver steps from the raw data. `fit(model)` keeps the
-    family, and checks the rest against the fitted equations. `posterior.model` is the one that was sampled.
+    Args:
+        data: `Data` or a `Field`.
+        library: The candidate terms, or a dict of them by equation. The default is that of `sindy`.
+        **statements: Any of these keywords.
+
+            - `prior`: `SpikeSlab()`, which is the default, `Laplace()` or `Horseshoe()`.
+            - `noise`: "normal", "lognormal", "proportional", "counts" or "student". The default is "auto".
+            - `process_noise`: "auto"; 0 for the exact ODE; "infer" to have it always; or a number or a mapping
+              by state, which fixes its size q in dx = f dt + q dW.
+            - `noise_correlation`: "auto"; 0 for independent noise, which is the default beside
+              `process_noise=0`; or "infer" to have noise that is correlated in time.
+            - `form`: "trajectory" integrates the equations, and is the default for `Data`. "weak" and "strong"
+              are linear regressions, which are cheaper and blunter. A `Field` takes "weak".
+            - `x0_prior`: A NumPyro distribution for every state's start, or a mapping by state.
+            - `sigma_prior`: The same for the size of the noise. It needs an explicit `noise`.
+            - `time_order`: 2 for a second-order system measured by position alone.
+            - `hidden`: The names of states that were never measured.
+            - `known`: What is already known of the equations, as a `Known`.
     """
 
-    data: Any
-    basis: Any
-    structure: Structure
-    prior: Prior
-    form: str
-    x0_prior: Mapping[str, Any]
-    sigma_prior: Mapping[str, Any]
-    process_setting: str | np.ndarray
+    statement: Statement
     scales: Scales
     choices: Choices
     system: Any
 
-    def __init__(
-        self,
-        data: Any,
-        library: Any = None,
-        *,
-        prior: Prior | None = None,
-        noise: str = "auto",
-        form: str | None = None,
-        x0_prior: Any = None,
-        sigma_prior: Any = None,
-        process_noise: Any = "auto",
-        time_order: int = 1,
-        hidden: Sequence[str] = (),
-        known: Any = None,
-    ) -> None:
-        basis, form = _resolve(data, library, form, time_order, hidden)
-        if not isinstance(prior, Prior | None):
-            raise ModelError(f"{prior!r} is not a prior. Use SpikeSlab(), Laplace() or Horseshoe().")
-        setting = arguments.process_setting(process_noise, basis.states)
-        if noise == "auto" and form == "trajectory" and (sigma_prior is not None or not isinstance(setting, str)):
-            raise ModelError(
-                "The size of a noise means something else under each noise model. With sigma_prior or a fixed "
-                'process_noise, set noise="normal" or another.'
-            )
-        if getattr(known, "conserved", None) and isinstance(setting, str) and setting == "auto":
-            setting = "off"  # Random kicks would not conserve the total.
-        self._set(
-            basis=basis,
-            form=form,
-            structure=structure(basis, known),
-            prior=prior or SpikeSlab(),
-            x0_prior=arguments.priors_by_state(x0_prior, basis.states, "x0_prior"),
-            sigma_prior=arguments.priors_by_state(sigma_prior, data.names, "sigma_prior"),
-            process_setting=setting,
-        )
-        if sigma_prior is not None:
-            arguments.check_positive_support(sigma_prior)
-        self._attach(data, noise)
+    @takes_statements
+    def __init__(self, data: Any, library: Any = None, **statements: Any) -> None:
+        self._from_raw_data(Statement.of(data, library, **statements))
 
-    def _set(self, **values: Any) -> None:
-        self.__dict__.update(values)
+    def _from_raw_data(self, statement: Statement) -> Self:
+        if statement.form == "trajectory":
+            system, (scales, settled) = None, choices.of_record(statement)
+        else:
+            from ..regression.whitened import whitened_system
 
-    def _copy(self, **changes: Any) -> "Model":
-        model = Model.__new__(Model)
-        kept = [field.name for field in fields(self)] + ["grid"] * ("grid" in vars(self) and "data" not in changes)
-        model._set(**{name: getattr(self, name) for name in kept} | changes)
+            system = whitened_system(statement.data, statement.basis, statement.form)
+            scales, settled = choices.of_regression(system)
+        self.__dict__.update(statement=statement, scales=scales, choices=settled, system=system)
+        self.priors  # noqa: B018  It checks the prior against the library now.
+        return self
+
+    def _copy(self, **changes: Any) -> Self:
+        """Default priors follow the changes, unless `priors` is one of them."""
+        model = object.__new__(type(self))
+        model.__dict__.update({field.name: getattr(self, field.name) for field in fields(self)} | changes)
         return model
 
-    def _attach(self, data: Any, noise: str) -> None:
-        self._set(data=data)
-        if self.form == "trajectory":
-            self._attach_record(noise)
-        else:
-            self._attach_system(noise)
-        self.coefficient_prior  # noqa: B018  It checks the prior against the library now.
+    def with_solver(self, steps: np.ndarray, stiff: bool) -> Self:
+        """The same distribution, integrated in other steps."""
+        return self._copy(choices=replace(self.choices, steps=steps, stiff=stiff), priors=self.priors)
 
-    def _attach_record(self, noise: str) -> None:
-        arguments.check_record(self.data, self.basis.states, self.structure)
-        grid = self.grid
-        family = choices.likely_noise(grid, self.noise_candidates) if noise == "auto" else noise_named(noise)
-        choices.check_noise_suits(family, self.data, self.structure.x0, self.sigma_prior)
-        priors = {name: Site.with_law(name, law) for name, law in self.x0_prior.items() if name in self.basis.hidden}
-        hints = {name: site.constrain(np, np.zeros(1))[0] for name, site in priors.items()} | dict(self.structure.x0)
-        scales = measure_scales(grid, self.basis, {name: float(np.mean(hint)) for name, hint in hints.items()})
-        origins = {rate: state for state, rate in self.basis.rates.items()}
-        sources = [self.basis.states.index(origins.get(name, name)) for name in self.basis.states]
-        exact = isinstance(self.process_setting, str) and self.process_setting != "infer"
-        settled = Choices(
-            noise=family.name,
-            noise_note="the scale on which the data are smoother" if noise == "auto" else "as you asked",
-            background=0.1 * rms(grid.y[:, : len(self.data.names)], 0),
-            steps=choices.steps_for_pace(grid, scales, 8, 32),
-            stiff=False,
-            process_floor=None if exact else choices.process_floor(grid, choices.resolution(grid, scales, family)),
-            widening=np.ones(len(self.basis.states)),
-            featureless=np.array([is_featureless(grid, grid.y[:, i]) for i in sources]),
-        )
-        self._set(scales=scales, choices=settled, system=None)
-
-    def _attach_system(self, noise: str) -> None:
-        from ..regression.whitened import whitened_system
-
-        wants_process = not isinstance(self.process_setting, str) or self.process_setting == "infer"
-        if (
-            noise not in ("auto", "normal")
-            or self.x0_prior
-            or self.structure.x0
-            or wants_process
-            or self.basis.parameters
-        ):
-            raise ModelError(
-                f"The {self.form} form is a linear regression with normal noise. Other noise, statements about x0, "
-                'process_noise and inner parameters need a time series and form="trajectory".'
-            )
-        system = whitened_system(self.data, self.basis, self.form)
-        ones = np.ones(len(system.rate))
-        scales = Scales(0 * ones, ones, system.rate, system.size, system.size)
-        settled = Choices(
-            noise="normal",
-            noise_note="as this form assumes",
-            background=ones,
-            steps=np.zeros(0, int),
-            stiff=False,
-            process_floor=None,
-            widening=ones,
-            featureless=np.zeros(len(ones), bool),
-        )
-        self._set(scales=scales, choices=settled, system=system)
-
-    def with_choices(self, **changes: Any) -> "Model":
-        """The same model with some of its `Choices` changed."""
+    def with_choices(self, **changes: Any) -> Self:
+        """The model with some of its `Choices` changed, and with the default priors that go with them."""
         return self._copy(choices=replace(self.choices, **changes))
 
-    def with_prior(self, prior: Prior) -> "Model":
+    def with_prior(self, prior: Prior) -> Self:
         """The same model under another prior on the coefficients."""
-        return self._copy(prior=prior)
+        return self if prior is self.prior else self._copy(statement=replace(self.statement, prior=prior))
 
-    def with_data(self, data: Any) -> "Model":
+    def with_library(self, library: Any) -> Self:
+        """The same statements and choices with other candidate terms."""
+        statement = self.statement.with_library(library)
+        return self._copy(statement=statement, scales=choices.record_scales(statement))
+
+    def with_data(self, data: Any) -> Self:
         """The same library, prior and kinds of noise on other measurements of the same states."""
         ours, theirs = ((*each.names, *getattr(each, "input_names", ())) for each in (self.data, data))
         if ours != theirs or type(data) is not type(self.data):
             raise DataError(f"The model is for {listed(ours)}, in that order, but the data hold {listed(theirs)}.")
-        settled = self.choices.searched and isinstance(self.process_setting, str)
-        model = self._copy(
-            data=data, **({"process_setting": "infer" if self.process_noise else "off"} if settled else {})
+        fixed, process = self.statement.process_noise, "infer" if self.process_noise else "off"
+        statement = replace(
+            self.statement,
+            data=data,
+            noise=self.noise,
+            process_noise=process if isinstance(fixed, str) else fixed,
+            noise_correlation="infer" if self.choices.correlated else "off",
         )
-        model._attach(data, self.noise)
-        return model
+        return object.__new__(type(self))._from_raw_data(statement.checked())
 
     def __call__(self) -> None:
         with numpyro.validation_enabled(False):  # A trajectory that blows up is NaN, which samplers reject.
             self.space()
 
     @cached_property
+    def priors(self) -> Priors:
+        return Priors.by_default(self.statement, self.scales, self.choices, self.system)
+
+    @cached_property
+    def positions(self) -> Positions:
+        return Positions.of(self.priors, self.scales)
+
+    @cached_property
     def space(self) -> StateSpace:
-        return assemble(self)
+        return self.refined(1)
 
-    @cached_property
+    def refined(self, parts: int) -> StateSpace:
+        """The state space, with each solver step cut into this many parts."""
+        return StateSpace(self.priors.unknowns, self._likelihood(parts))
+
+    def transition(self, stiff: bool) -> Transition:
+        """How the states move from one time to the next."""
+        return Ode(self.basis.evaluator, stiff)
+
+    @property
+    def observation(self) -> Observation:
+        """What the columns measure."""
+        readout = None if self.system is not None else self.basis.readout
+        return Direct(len(self.data.names)) if readout is None else Expressions(readout)
+
+    def measurements(self, grid: Grid) -> Measurements:
+        """The readings at the nodes of the model's grid, or of a part of it."""
+        angles = tuple(name in self.data.angles for name in self.data.names)
+        return Measurements.of(grid, self.family, self.choices.background, self.observation, angles)
+
+    def _likelihood(self, parts: int) -> Likelihood:
+        if (system := self.system) is not None:
+            target = system.target.T
+            readings = Readings(target, target, np.ones(target.shape, bool), 0.0 * target, None, None, None)
+            data = Measurements(readings, np.zeros(target.shape[1]), self.family, self.observation)
+            return LinearSystem(data, system.design.transpose(1, 2, 0))
+        grid, settled = self.grid, self.choices
+        data, transition = self.measurements(grid), self.transition(settled.stiff)
+        plan = schedule(grid.spans, grid.run, settled.steps, parts)
+        if not (self.process_noise or settled.correlated):
+            return Exact(data, plan, transition)
+        pieces = transition, data.observation, data.noise, data.angles, tuple(map(bool, self.log_states))
+        return Filtered.of(data, plan, Filter(*pieces, len(self.data.names), self.process_noise, settled.correlated))
+
+    @property
+    def data(self) -> Any:
+        return self.statement.data
+
+    @property
+    def basis(self) -> Any:
+        return self.statement.basis
+
+    @property
+    def structure(self) -> Structure:
+        return self.statement.structure
+
+    @property
+    def prior(self) -> Prior:
+        return self.statement.prior
+
+    @property
+    def form(self) -> str:
+        return self.statement.form
+
+    @property
     def grid(self) -> Grid:
-        return Grid.from_data(self.data, len(self.basis.states))
+        return self.statement.grid
 
-    @cached_property
+    @property
     def coefficient_prior(self) -> CoefficientPrior:
-        return CoefficientPrior.build(self.prior, self.basis, self.structure, self.scales, self.choices)
+        return self.priors.coefficients
 
     @property
     def noise(self) -> str:
@@ -203,9 +199,13 @@ class Model:
         return self.choices.noise
 
     @property
+    def family(self) -> Family:
+        return FAMILIES[self.noise]
+
+    @property
     def noise_candidates(self) -> list[Family]:
         """The families of noise that could have produced the data."""
-        return choices.suitable_noises(self.grid, [self.structure.x0.get(name, 1) for name in self.data.names])
+        return choices.suitable_noises(self.statement)
 
     @property
     def noise_note(self) -> str:
@@ -220,13 +220,11 @@ class Model:
     @property
     def log_states(self) -> np.ndarray:
         """True for the states whose noise acts on their logarithm."""
-        return np.arange(len(self.basis.states)) < len(self.data.names) * FAMILIES[self.noise].logarithmic
+        return choices.logged_states(self.basis, self.family)
 
     @property
     def open_equations(self) -> np.ndarray:
-        """True for the equations that may be in error: all but those stated in full, unless every one is."""
-        unknown: Any = self.structure.matrix.any(axis=1).reshape(self.basis.allowed.shape).any(axis=0)
-        return unknown | ~unknown.any()
+        return self.statement.open_equations
 
     @property
     def inclusion_threshold(self) -> float | None:
@@ -235,59 +233,31 @@ class Model:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values and arrays, for storage."""
-        parts = {name: getattr(self, name) for name in ("data", "basis", "structure", "prior", "system")}
-        return {name: None if part is None else part.to_dict() for name, part in parts.items()} | {
-            "is_field": not isinstance(self.data, Data),
-            "form": self.form,
-            "x0_prior": dict(self.x0_prior),
-            "sigma_prior": dict(self.sigma_prior),
-            "process_setting": self.process_setting,
+        return {
+            "statement": self.statement.to_dict(),
             "scales": dict(vars(self.scales)),
             "choices": dict(vars(self.choices)),
+            "priors": self.priors.to_dict(),
+            "system": None if self.system is None else self.system.to_dict(),
         }
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Model":
-        """The inverse of `to_dict`."""
-        kinds: dict[str, Any] = {"data": Data, "basis": Basis, "structure": Structure, "prior": Prior}
-        if stored["system"] is not None:
-            from ..regression.whitened import WhitenedSystem
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`. The priors are the stored numbers, whatever today's defaults are."""
+        from ..regression.whitened import WhitenedSystem
 
-            kinds["system"] = WhitenedSystem
-        if stored["is_field"]:
-            from ..data.field import Field
-            from ..library.field.library import FieldBasis
-
-            kinds |= {"data": Field, "basis": FieldBasis}
-        model = cls.__new__(cls)
-        model._set(**{field.name: stored[field.name] for field in fields(cls)})
-        model._set(**{name: kind.from_dict(stored[name]) for name, kind in kinds.items()})
-        model._set(scales=Scales(**stored["scales"]), choices=Choices(**stored["choices"]))
+        model, statement = object.__new__(cls), Statement.from_dict(stored["statement"])
+        model.__dict__.update(
+            statement=statement,
+            scales=Scales(**stored["scales"]),
+            choices=Choices(**stored["choices"]),
+            priors=Priors.from_dict(stored["priors"], statement),
+            system=stored["system"] and WhitenedSystem.from_dict(stored["system"]),
+        )
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model.from_dict, (self.to_dict(),)
+        return type(self).from_dict, (self.to_dict(),)
 
     def __repr__(self) -> str:
-        return describe(self)
-
-
-def _resolve(data: Any, library: Any, form: str | None, time_order: int, hidden: Sequence[str]) -> tuple[Any, str]:
-    if form not in (None, *FORMS):
-        raise ModelError(f"There is no form {form!r}. The valid names are: {listed(FORMS)}.")
-    if isinstance(data, Data):
-        library = Polynomial(2) if library is None else library
-        basis = resolve(library, data.names, data.input_names, time_order=time_order, hidden=hidden)
-        return basis, form or "trajectory"
-
-    from ..data.field import Field
-    from ..library.field.library import resolve_field
-
-    if not isinstance(data, Field):
-        raise DataError(
-            f"The data are a {type(data).__name__}. Wrap them first: Data(x, t), Data.from_frame(frame, time=...), "
-            "read_table(path, time=...) or Field(u, t=..., x=...)."
-        )
-    if form == "trajectory" or time_order != 1 or hidden:
-        raise ModelError('A field is fitted in the "weak" form, first order in time and with nothing hidden.')
-    return resolve_field(library, data), form or "weak"
+        return describe(self.statement, self.choices, self.priors, self.system, self.inclusion_threshold)

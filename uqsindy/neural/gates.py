@@ -82,7 +82,7 @@ def screen(model: Model, layer: Layer, equations: Sequence[int], choose_family: 
     searched_sd = of_unit_size(model, layer, rough, Units(equations, relative))
     whole = with_network(model, layer, rough, [Units(equations, searched_sd)])
     shooting, stages = settled_search(whole, choose_family)
-    exact = isinstance(model.process_setting, str) and model.process_setting == "off"
+    exact = not model.statement.allows_process_noise
     level, (estimate, *_) = stages[-1] if exact else max(stages, key=lambda stage: stage.evidence)
     system = shooting.smoother(level, estimate.path, robust=False).linearise(estimate)[0].system
 

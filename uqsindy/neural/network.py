@@ -178,11 +178,11 @@ def with_network(model: Model, layer: Layer, visits: Visits, groups: Sequence[Un
     )
     # A default slab is `default_scale` rates over the term's size, so these sizes give the right sds.
     size = SpikeSlab.default_scale / sd
+    prior = replace(model.prior, scale=_for_library_alone(model.prior, basis))  # type: ignore[call-arg]
+    structure = _with_weights(model.structure, feeds)
     return model._copy(
-        basis=extended,
-        structure=_with_weights(model.structure, feeds),
+        statement=replace(model.statement, basis=extended, structure=structure, prior=prior),
         scales=replace(scales, size=np.append(scales.size, size), magnitude=np.append(scales.magnitude, 0 * sd + 1)),
-        prior=replace(model.prior, scale=_for_library_alone(model.prior, basis)),  # type: ignore[call-arg]
     )
 
 

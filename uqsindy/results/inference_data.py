@@ -9,7 +9,9 @@ from ..data.runs import Data
 from ..inference.density import Density
 from ..inference.draws import Draws
 from ..model.model import Model
+from ..model.observations import Direct
 from ..model.scales import rough_states
+from ..model.state_space import Filtered
 from .prior_draws import log_prior, sample_prior
 from .tables import declared_terms
 
@@ -62,6 +64,8 @@ def _names(model: Model) -> dict[str, Any]:
     basis = model.basis
     names = {"term": basis.names, "equation": basis.states, "state": basis.states, "parameter": basis.parameters}
     names["run"] = [run.label for run in model.data.runs] if isinstance(model.data, Data) else []
+    if model.choices.correlated or not isinstance(model.observation, Direct):
+        names["column"] = model.data.names
     return {dim: list(labels) for dim, labels in names.items() if len(labels)}
 
 
@@ -72,7 +76,7 @@ def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str
         "xi": (("term", "equation"), values.xi),
         # ArviZ takes quantiles of every variable, which booleans do not have.
         "included": (("term", "equation"), _included(model, values.xi, switches).astype(np.int8)),
-        "sigma": (("state",), values.sigma),
+        "sigma": _by_column(model, values.sigma),
     }
     if model.system is None:
         variables["x0"] = ("run", "state"), values.x0
@@ -80,7 +84,18 @@ def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str
         variables["parameters"] = ("parameter",), values.parameters
     if model.process_noise:
         variables["process_noise"] = ("state",), values.process_noise
+    if model.choices.correlated:
+        variables["noise_time"] = ("column",), values.correlation_time
+        variables["noise_share"] = ("column",), values.correlated_share
     return {name: ((*_SAMPLE, *dims), np.array(array)) for name, (dims, array) in variables.items()}
+
+
+def _by_column(model: Model, sigma: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    """Where every column is a state, sigma goes by state, and is NaN for those that are not measured."""
+    if not isinstance(model.observation, Direct):
+        return ("column",), sigma
+    unmeasured = np.full((*sigma.shape[:-1], len(model.basis.states) - sigma.shape[-1]), np.nan)
+    return ("state",), np.concatenate([sigma, unmeasured], axis=-1)
 
 
 def _prior(model: Model, rng: np.random.Generator) -> xr.Dataset:
@@ -94,8 +109,15 @@ def _posterior(density: Density, draws: Draws, rng: np.random.Generator) -> dict
     variables = _unknowns(model, draws.theta, draws.switches)
     if model.system is not None and isinstance(model.data, Data):
         variables["x0"] = by_run, _first_measurements(model, variables["sigma"][1], rng)
-    if model.process_noise:
-        variables["x_end"] = by_run, _last_states(density, draws, rng)
+    if isinstance(likelihood := density.space.likelihood, Filtered):
+        theta, switches = _pooled(draws)
+        _, distinct, inverse = np.unique(theta, axis=0, return_index=True, return_inverse=True)
+        ends = density.outputs(theta[distinct], switches[distinct], "ends")[0][inverse]
+        x, noise = likelihood.filter.sample(ends.reshape(*draws.theta.shape[:2], *ends.shape[1:]), rng)
+        if model.process_noise:
+            variables["x_end"] = by_run, x
+        if model.choices.correlated:
+            variables["noise_end"] = (*_SAMPLE, "run", "column"), noise
     return variables
 
 
@@ -114,25 +136,10 @@ def _first_measurements(model: Model, sigma: np.ndarray, rng: np.random.Generato
     return first + sigma[:, :, None] * rng.standard_normal((*sigma.shape[:2], *first.shape))
 
 
-def _last_states(density: Density, draws: Draws, rng: np.random.Generator) -> np.ndarray:
-    """A draw of each run's last state from the filter, for each draw of θ."""
-    theta, switches = _pooled(draws)
-    _, distinct, inverse = np.unique(theta, axis=0, return_index=True, return_inverse=True)
-    ends = density.outputs(theta[distinct], switches[distinct], "ends")[0][inverse]
-    size = len(density.model.basis.states)
-    covariance = ends[..., size : size + size**2].reshape(*ends.shape[:2], size, size)
-    sd = np.sqrt(np.maximum(np.einsum("...ii->...i", covariance), 1e-300))
-    sizes, axes = np.linalg.eigh(covariance / sd[..., None] / sd[..., None, :])
-    scatter = sd * (axes @ (np.sqrt(np.maximum(sizes, 0)) * rng.standard_normal(sizes.shape))[..., None])[..., 0]
-    logged = density.model.log_states
-    last = ends[..., :size] * np.exp(scatter * logged) + scatter * ~logged
-    return last.reshape(*draws.theta.shape[:2], -1, size)
-
-
 def _measurement_groups(density: Density, draws: Draws, rng: np.random.Generator) -> dict[str, xr.Dataset]:
     model, data, (chains, count) = density.model, density.data, draws.theta.shape[:2]
     nodes, columns = np.nonzero(data.measured)
-    labels = {"obs_state": np.array(model.basis.states)[columns]}
+    labels = {"obs_state": np.array(model.data.names)[columns]}
     if model.system is None:
         runs = np.array([run.label for run in model.data.runs])
         labels |= {"obs_run": runs[model.grid.run[nodes]], "obs_time": model.grid.t[nodes]}
@@ -151,7 +158,7 @@ def _measurement_groups(density: Density, draws: Draws, rng: np.random.Generator
 
     residuals = {
         "standardised": (density.linked[nodes, columns] - loc[best]) / sd[best],
-        "fitted": np.exp(loc[best]) if data.noise.logarithmic else loc[best],
+        "fitted": data.noise.unlink(loc[best]),
     }
     groups = {
         "observed_data": xr.Dataset({"y": ("observation", data.y[nodes, columns])}, coords),
@@ -159,7 +166,7 @@ def _measurement_groups(density: Density, draws: Draws, rng: np.random.Generator
         "residuals": xr.Dataset({name: ("observation", values) for name, values in residuals.items()}, coords),
     }
     # A filter's terms are one step ahead, and ArviZ would take them to leave one out.
-    if not model.process_noise:
+    if not isinstance(density.space.likelihood, Filtered):
         terms = _in_blocks(pointwise, chains * count) if len(kept) == count else _log_likelihood(density, draws)
         groups["log_likelihood"] = by_draw(terms, np.arange(count))
     return groups

@@ -203,11 +203,14 @@ def load(path: str | os.PathLike) -> Posterior:
     Raises:
         DataError: If the file is damaged, is not a saved fit, or comes from a newer version.
     """
-    posterior = _restore(*storage.read(path))
-    if "prior" not in posterior.idata.children:
-        from .inference_data import upgraded
+    idata, record = storage.read(path)
+    if record["format"] == storage.FORMAT:
+        return _restore(idata, record)
+    from .inference_data import upgraded
+    from .migration import from_format_1
 
-        posterior.idata = upgraded(posterior.idata, posterior.model)
+    posterior = _restore(idata, from_format_1(record))
+    posterior.idata = upgraded(idata, posterior.model)
     return posterior
 
 

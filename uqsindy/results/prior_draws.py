@@ -82,7 +82,7 @@ def _sample_switches(prior: SwitchPrior | None, count: int, rng: np.random.Gener
     switches = np.zeros((count, 0 if prior is None else len(prior.probability)))
     for k in range(switches.shape[1]):
         assert prior is not None
-        alone = SwitchPrior(prior.probability[k], None)
+        alone = SwitchPrior(prior.probability[k], None, prior.weight)
         switches[:, k] = rng.random(count) < alone.given(switches[:, :k], prior.peers[:k, k])
     return switches
 

@@ -16,7 +16,7 @@ import xarray as xr
 from .. import __version__
 from ..errors import DataError
 
-FORMAT = 1
+FORMAT = 2
 GROUP = "uqsindy"
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # The file ends with this and the SHA-256 of all before it. Readers of netCDF ignore what follows their data.
@@ -76,7 +76,7 @@ def write(path: str | os.PathLike, idata: xr.DataTree, record: Mapping[str, Any]
 
 
 def read(path: str | os.PathLike) -> tuple[xr.DataTree, dict[str, Any]]:
-    """The draws and the record that `write` saved."""
+    """The draws and the record that `write` saved. The record's "format" is that of the file."""
     path = Path(path).expanduser()
     foreign = DataError(f"{path} is not a saved uqsindy fit. Give a file that Posterior.save wrote.")
     damaged = DataError(f"{path} is damaged: it was cut short or changed after saving. Restore it, or fit again.")
@@ -111,7 +111,7 @@ def read(path: str | os.PathLike) -> tuple[xr.DataTree, dict[str, Any]]:
     record = _unpack(tree.children[GROUP].dataset["record"].values)
     idata = tree.drop_nodes(GROUP)
     idata.attrs = {name: value for name, value in tree.attrs.items() if not str(name).startswith("uqsindy_")}
-    return idata, record
+    return idata, record | {"format": int(version)}
 
 
 def _digest(file: IO[bytes], size: int) -> bytes:

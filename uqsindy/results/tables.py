@@ -102,7 +102,9 @@ def arviz_summary(sample: xr.Dataset, prob: float, importance_ess: float | None 
     import arviz_stats
 
     check_probability(prob)
-    variables = [name for name in sample.data_vars if name not in ("included", "x_end") and sample[name].size]
+    variables = [
+        name for name in sample.data_vars if name not in ("included", "x_end", "noise_end") and sample[name].size
+    ]
     # A coefficient that never varies has no R-hat; NaN says so without a warning.
     with np.errstate(invalid="ignore", divide="ignore"):
         table = arviz_stats.summary(sample[variables], ci_prob=prob, ci_kind="eti", round_to="none")

@@ -2,69 +2,36 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
-from scipy.linalg import block_diag
 
 from ..dynamics.ode.spans import Span
-from ..dynamics.ode.transitions import Ode
+from ..dynamics.ode.transitions import Transition
 from ..library.basis import Basis
 from ..model.grid import Grid
 from ..model.model import Model
-from ..model.priors.positions import Positions
-from ..model.priors.slabs import PERCENT
 from ..numerics.compiled import Compiled
-
-jax.tree_util.register_static(Ode)
-
-
-def _linearise(bound: tuple[Ode, Span], x: Any, steps: Any, law: Any) -> Any:
-    motion, spans = bound
-    return jax.vmap(motion.linearise, (0, 0, 0, None))(x, spans, steps, law)
+from .coordinates import Coordinates
 
 
-class Flow:
-    """Maps the state at each node to the next node, on the link's scale.
+class _Intervals(eqx.Module):
+    spans: Span
+    transition: Transition = eqx.field(static=True)
 
-    Its unknowns are θ[columns]: the inner parameters and the coefficients, apart from any relaxed spike.
-    """
 
-    def __init__(self, model: Model, positions: Positions, grid: Grid, stiff: bool) -> None:
-        self.grid, self.stiff, self.logged = grid, stiff, model.log_states
-        roles, unknowns = positions.roles, model.space.unknowns
-        self.columns = positions.dynamic
-        self._curved = [*unknowns.parameters.sites, *unknowns.coefficients.own.sites]
-        self._offset, self._inner = unknowns.coefficients.offset, len(roles["parameters"])
-        spikes = len(roles["own"]) + np.arange(len(roles["spike"]))
-        matrix = block_diag(np.delete(unknowns.coefficients.matrix, spikes, axis=1), np.eye(self._inner))
-        self._matrix = np.roll(matrix, self._inner, axis=1)
+def _linearise(intervals: _Intervals, x: Any, steps: Any, law: Any) -> Any:
+    return jax.vmap(intervals.transition.linearise, (0, 0, 0, None))(x, intervals.spans, steps, law)
+
+
+class Flow(Coordinates):
+    """Maps the state at each node to the next node by the model's transition, on the link's scale."""
+
+    def __init__(self, model: Model, grid: Grid, stiff: bool) -> None:
+        super().__init__(model)
+        self.grid, self.stiff = grid, stiff
         example = np.zeros(grid.y.shape), np.ones(len(grid.t), int), self.law(np.zeros(len(self.columns)))[0]
-        self._kernel = Compiled(_linearise, (Ode(model.basis.evaluator, stiff), grid.spans), *example)
-
-    def law(self, theta: np.ndarray) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
-        """Ξ and the inner parameters, and their derivative by the unknowns."""
-        free, slopes = PERCENT * theta, np.full(len(theta), PERCENT)
-        for i, site in enumerate(self._curved):
-            free[i : i + 1], log_slope = site.constrain(np, theta[i : i + 1])
-            slopes[i : i + 1] = np.exp(log_slope)
-        flat, cells = self._matrix @ free, self._offset.size
-        return (self._offset + flat[:cells].reshape(self._offset.shape), flat[cells:]), self._matrix * slopes
-
-    def coordinates(self, xi: np.ndarray) -> np.ndarray:
-        """The unknowns that come closest to a guess at Ξ, with the others at their prior centres."""
-        theta, curved = np.zeros(len(self.columns)), len(self._curved)
-        (base, _), slopes = self.law(theta)
-        rows = slopes[: xi.size, curved:]
-        sizes = np.abs(rows).max(axis=1, initial=0)
-        sizes[sizes == 0] = np.inf
-        theta[curved:] = np.linalg.lstsq(rows / sizes[:, None], (xi - base).ravel() / sizes)[0]
-        return np.where(np.abs(theta) > 1e-12, theta, 0)
-
-    def unlink(self, path: np.ndarray) -> np.ndarray:
-        return np.where(self.logged, np.exp(np.where(self.logged, path, 0)), path) if self.logged.any() else path
-
-    def link(self, x: np.ndarray) -> np.ndarray:
-        return np.where(self.logged, np.log(np.where(self.logged, x, 1)), x) if self.logged.any() else x
+        self._kernel = Compiled(_linearise, _Intervals(grid.spans, model.transition(stiff)), *example)
 
     def __call__(self, path: np.ndarray, theta: np.ndarray, steps: np.ndarray) -> "Arrival":
         before, (law, slopes) = self.unlink(path)[self.grid.previous], self.law(theta)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..model import choices
-from ..model.assembly import measurements
-from ..model.families import FAMILIES
 from ..model.grid import Grid
 from ..model.model import Model
-from ..model.priors.positions import Positions
+from ..model.observations import Direct
 from ..model.scales import rough_states
+from .coordinates import Coordinates
 from .flow import Flow, eigenvalues
 from .smoother import Anchors, Estimate, Smoother
 
@@ -26,13 +25,19 @@ class Level:
 
 
 class Shooting:
-    """Builds smoothers for a model on `grid`, which is the model's own or a part of it."""
+    """Builds smoothers for a model on `grid`, which is the model's own or a part of it.
+
+    Attributes:
+        width: How many states are measured directly.
+    """
 
     def __init__(self, model: Model, grid: Grid) -> None:
-        self.model, self.grid, self.positions, self.noise = model, grid, Positions.of(model), FAMILIES[model.noise]
-        self.data, self.width = measurements(grid, self.noise, model.choices.background), len(model.data.names)
-        self.spread = choices.link_spread(model.grid, model.scales, self.noise)
-        self._units = np.array([self.noise.sigma_unit(y) for y in model.grid.y.T[: self.width]])
+        self.model, self.grid, self.positions, self.noise = model, grid, model.positions, model.family
+        self.data, self.coordinates = model.measurements(grid), Coordinates(model)
+        self._direct = choices.direct_columns(model.basis)
+        self.width, self.spread = len(self._direct), choices.link_spread(model.grid, model.scales, self.noise)
+        self._units = np.array([self.noise.sigma_unit(y) for y in model.grid.readings.T])
+        self._column_spread = np.nanstd(self.noise.link(model.grid.readings), axis=0)
         self._flows: dict[bool, Flow] = {}
         self._anchors = self._start_priors()
 
@@ -42,14 +47,14 @@ class Shooting:
 
     def flow(self, stiff: bool) -> Flow:
         if stiff not in self._flows:
-            self._flows[stiff] = Flow(self.model, self.positions, self.grid, stiff)
+            self._flows[stiff] = Flow(self.model, self.grid, stiff)
         return self._flows[stiff]
 
     def link(self, x: np.ndarray) -> np.ndarray:
         return np.where(self.model.log_states, np.log(np.maximum(x, 1e-300)), x)
 
     def xi(self, level: Level, estimate: Estimate) -> np.ndarray:
-        return self.flow(level.stiff).law(estimate.theta)[0][0]
+        return self.coordinates.law(estimate.theta)[0][0]
 
     def rough_path(self) -> np.ndarray:
         """The states as the data show them."""
@@ -57,7 +62,7 @@ class Shooting:
         return self.link(rough_states(self.grid, self.model.basis, hidden_mean))
 
     def _start_priors(self) -> Anchors:
-        grid, unknowns, size = self.grid, self.model.space.unknowns, self.positions.size
+        grid, unknowns, size = self.grid, self.model.priors.unknowns, self.positions.size
         centre, precision = self.rough_path(), np.zeros(grid.y.shape)
         precision[grid.opens] = (3 * self.spread) ** -2.0
         if self.is_whole:
@@ -69,41 +74,51 @@ class Shooting:
     def first_level(self) -> Level:
         """Noise from the record's roughness, and defects as large as a fair share of each interval's change."""
         grid, scales, path = self.grid, self.model.scales, self.rough_path()
-        noise = choices.resolution(self.model.grid, scales, self.noise)
-        per_sigma = np.median(self.noise.sd(np, path[:, : self.width], 1.0, self.data.background), axis=0)
+        noise = choices.resolution(self.model.statement, scales, self.noise)
+        per_sigma = np.median(self.noise.sd(np, self._rough_loc(path), 1.0, self.data.background), axis=0)
+        sigma = choices.column_noise(self.model.grid, self.noise) / per_sigma
         change = np.sqrt(((path - path[grid.previous])[~grid.opens] ** 2).mean(axis=0))
         pace = scales.rate / scales.spread
         change[self.width :] = (self.spread * np.minimum(pace * grid.typical_step, 1))[self.width :]
         stiff = bool(pace.max() * grid.spans.length.max() > 100)
         steps = choices.steps_for_pace(grid, scales, 2, 4)
-        return Level(noise[: self.width] / per_sigma, np.maximum(0.3 * change / noise, 1), steps, stiff)
+        return Level(sigma, np.maximum(0.3 * change / noise, 1), steps, stiff)
+
+    def _rough_loc(self, path: np.ndarray) -> np.ndarray:
+        """Near enough to size a noise that grows with the signal."""
+        return path[:, : self.width] if isinstance(self.data.observation, Direct) else self.data.readings.linked
+
+    def column_sd(self, path: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        """The noise (node, column)."""
+        known = self.model.priors.unknowns.sigma.known
+        return self.data.sd(np, self._rough_loc(path), np.where(known > 0, known, sigma))
 
     def noise_sd(self, path: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         """The noise (node, state), with a like share of their spread for the states that are not measured."""
-        known = self.model.space.unknowns.sigma.known[: self.width]
-        sd = self.data.sd(np, path[:, : self.width], np.where(known > 0, known, sigma))
-        share = np.exp(np.log(np.median(sd, axis=0) / self.spread[: self.width]).mean())
-        return np.hstack([sd, np.tile(share * self.spread[self.width :], (len(path), 1))])
+        sd = self.column_sd(path, sigma)
+        share = np.exp(np.log(np.median(sd, axis=0) / self._column_spread).mean())
+        return np.hstack([sd[:, self._direct], np.tile(share * self.spread[self.width :], (len(path), 1))])
 
     def smoother(self, level: Level, path: np.ndarray, robust: bool) -> Smoother:
         flow, sd = self.flow(level.stiff), self.noise_sd(path, level.sigma)
         # An equation that is given in full must bind from the start, or its hidden states would drift free.
         ratio = np.where(self.model.open_equations, level.ratio, np.minimum(level.ratio, 0.3))
         prior, positive = self.positions.support_prior(flow.columns), np.isin(flow.columns, self.positions.signed)
-        arrays = level.steps, level.sigma, sd[:, : self.width], ratio * sd
+        arrays = level.steps, level.sigma, self.column_sd(path, level.sigma), ratio * sd
         return Smoother(flow, self.data, self._anchors, prior, positive, *arrays, robust)
 
     def fitted_sigma(self, estimate: Estimate, ratio: float) -> np.ndarray:
         """The noise that best explains a fit's residuals, corrected for what the fit has absorbed."""
-        data, loc, counts = self.data, estimate.path[:, : self.width], self.data.measured.sum(axis=0)
+        data, counts = self.data, self.data.measured.sum(axis=0)
+        loc = self.coordinates.loc(data, estimate.path, estimate.theta)
         least = self.noise.least_sigma * self._units
         sigma = np.sqrt(least * self._units)
         for reach in (7.0, 1.2, 0.2):
             trials = np.maximum(sigma * np.exp(np.linspace(-reach, reach, 13))[:, None], least)
-            densities = self.noise.log_density(data.y, loc, data.sd(np, loc, trials[:, None]))
-            best = np.nan_to_num(np.where(data.measured, densities, 0).sum(axis=1), nan=-np.inf).argmax(axis=0)
-            sigma = trials[best, np.arange(self.width)]
-        spent = (estimate.support.sum() + estimate.path[self.grid.opens].size) / self.width
+            densities = data.log_density(loc, data.sd(np, loc, trials[:, None]))
+            best = np.nan_to_num(densities.sum(axis=1), nan=-np.inf).argmax(axis=0)
+            sigma = trials[best, np.arange(len(counts))]
+        spent = (estimate.support.sum() + estimate.path[self.grid.opens].size) / len(counts)
         left = (1 - ratio / np.sqrt(4 + ratio**2)) ** 1.5 - spent / counts
         return sigma / np.sqrt(np.maximum(left, 0.3))
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from ..model.likelihoods import Measurements
+from ..model.observations import Direct, Measurements
 from ..model.priors.switches import SwitchPrior
 from ..numerics.algebra import invert, log_det, triangle, with_target
+from .banded import Defects, Reduced, Rows, eliminate
 from .flow import Arrival, Flow
 from .subsets import LinearEvidence
 
@@ -38,7 +38,7 @@ class Anchors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Smoother:
-    """One setting of the noise `sd` (node, measured state) and the defect scale `q` (node, state).
+    """One setting of the noise `sd` (node, column) and the defect scale `q` (node, state).
 
     If `robust`, defects have heavy tails, so that a stretch which is sampled too sparsely does no harm.
     """
@@ -54,23 +54,20 @@ class Smoother:
     q: np.ndarray
     robust: bool
 
-    def residuals(self, path: np.ndarray) -> np.ndarray:
-        return self.data.measured * (self.data.noise.link(self.data.y) - path[:, : self.sd.shape[1]]) / self.sd
+    def residuals(self, path: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        return self.data.residuals(self.flow.loc(self.data, path, theta), self.sd)
 
-    def _cost(self, path: np.ndarray, theta: np.ndarray, arrival: Arrival) -> float:
+    def cost(self, path: np.ndarray, theta: np.ndarray, arrival: Arrival) -> float:
+        """Minus the log density of the path and the unknowns, up to a constant."""
         squares = np.fmin((((path - arrival.path) / self.q) ** 2).sum(axis=1), 1e12)
         df = _ROBUST_DF + path.shape[1]
         defects = df * np.log1p(squares / df).sum() if self.robust else squares.sum()
         priors = theta @ theta + (self.anchors.precision * (path - self.anchors.centre) ** 2).sum()
-        return float(self.data.noise.penalty(self.residuals(path)).sum() + (defects + priors) / 2)
+        return float(self.data.penalty(self.residuals(path, theta)).sum() + (defects + priors) / 2)
 
-    def _reduce(self, path: np.ndarray, arrival: Arrival, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Eliminate the states from the linearised problem.
-
-        Returns the least-squares system for a step in the chosen unknowns, the states' response to that step
-        (its last column is the response to none), and half the log determinant of the states' precision.
-        """
-        (nodes, size), width = path.shape, self.sd.shape[1]
+    def defects(self, path: np.ndarray, arrival: Arrival, chosen: np.ndarray) -> Defects:
+        """The linearised defects, whitened. An interval that could not be integrated ties nothing."""
+        size = path.shape[1]
         defect, back, forcing = (path - arrival.path) / self.q, arrival.by_state(), arrival.by_unknowns(chosen)
         squares, gain = (defect**2).sum(axis=1), np.abs(back * self.q[:, None] / self.q[..., None]).max(axis=(1, 2))
         usable = ~self.flow.grid.opens & (squares < 1e12) & (gain < 1e4) & np.isfinite(forcing.sum(axis=(1, 2)))
@@ -78,34 +75,21 @@ class Smoother:
         ahead = (weight[:, None] / self.q)[..., None]
         back = np.where(usable[:, None, None], ahead * back, 0)
         forcing = np.where(usable[:, None, None], ahead * with_target(forcing, arrival.path - path), 0)
+        return Defects(ahead, back, forcing)
 
-        residuals = self.residuals(path)
-        trust = self.data.measured * self.data.noise.weight(residuals) / self.sd**2
+    def reduce(self, path: np.ndarray, theta: np.ndarray, arrival: Arrival, chosen: np.ndarray) -> Reduced:
+        """The problem linearised in the chosen unknowns, with the states eliminated."""
+        weight, score = self.data.weights(self.residuals(path, theta))
         precision = self.anchors.precision + self.anchors.damping + 1e-13 / self.q**2
-        pull = self.anchors.precision * (self.anchors.centre - path)
-        precision[:, :width] += trust
-        pull[:, :width] += trust * residuals * self.sd
-
-        blocks, index = np.zeros((nodes, 3 * size, size)), np.arange(size)
-        back_transposed = back[1:].transpose(0, 2, 1)
-        blocks[:-1, :size] = back_transposed @ back[1:]
-        blocks[:-1, size : 2 * size] = -ahead[1:] * back[1:]
-        blocks[:, index, index] += precision + ahead[..., 0] ** 2
-        bands = blocks[:, index[:, None] + np.arange(2 * size), index[:, None]].reshape(-1, 2 * size).T
-        factor, failed = lapack.dpbtrf(bands, lower=1)
-        if failed:
-            raise np.linalg.LinAlgError
-        load = ahead * forcing
-        load[:-1] -= back_transposed @ forcing[1:]
-        load[..., -1] += pull
-        response = lapack.dpbtrs(factor, load.reshape(path.size, -1), lower=1)[0].reshape(load.shape)
-
-        held, slack = np.sqrt(precision)[..., None] * response, ahead * response - forcing
-        held[..., -1] -= pull / np.sqrt(precision)
-        slack[1:] -= back[1:] @ response[:-1]
-        system = triangle(held.reshape(path.size, -1), slack.reshape(path.size, -1))[:-1]
-        system[:, -1] *= -1
-        return system, response, float(np.log(factor[0]).sum())
+        pull, rows = self.anchors.precision * (self.anchors.centre - path), None
+        if isinstance(self.data.observation, Direct):
+            precision[:, : weight.shape[1]] += weight / self.sd**2
+            pull[:, : weight.shape[1]] += score / self.sd
+        else:
+            root, (by_state, by_unknowns) = np.sqrt(weight), self.flow.loc_slopes(self.data, path, theta, chosen)
+            scale = (root / self.sd)[..., None]
+            rows = Rows(scale * by_state, with_target(-scale * by_unknowns, score / np.where(root, root, 1)))
+        return eliminate(self.defects(path, arrival, chosen), precision, pull, rows)
 
     def _step(self, system: np.ndarray, theta: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, float]:
         """The Gauss-Newton step, with any coefficient that would change sign held at zero."""
@@ -126,51 +110,49 @@ class Smoother:
         path, chosen = estimate.path, np.flatnonzero(estimate.support)[held:]
         theta = np.where(estimate.support & ~(self.positive & (estimate.theta < 0)), estimate.theta, 0)
         arrival = self.flow(path, theta, self.steps)
-        cost = self._cost(path, theta, arrival)
+        cost = self.cost(path, theta, arrival)
         for _ in range(iterations):
             try:
-                system, response, state_volume = self._reduce(path, arrival, chosen)
+                reduced = self.reduce(path, theta, arrival, chosen)
             except np.linalg.LinAlgError:
                 return Estimate(path, theta, estimate.support)
             step = np.zeros_like(theta)
-            step[chosen], volume = self._step(system, theta[chosen], self.positive[chosen])
-            move, before = response @ np.append(step[chosen], 1), cost
+            step[chosen], volume = self._step(reduced.system(), theta[chosen], self.positive[chosen])
+            move, before = reduced.response @ np.append(step[chosen], 1), cost
             for share in (1, 0.3, 0.1, 0.02):
                 if better := self._try(path + share * move, theta + share * step, cost + 1e-3):
                     path, theta, arrival, cost = better
                     break
             if before - cost < 0.1:
                 break
-        evidence = self._normalisers(path, estimate.support) - cost - state_volume - volume
+        evidence = self._normalisers(path, theta, estimate.support) - cost - reduced.volume - volume
         return Estimate(path, theta, estimate.support, evidence if np.isfinite(evidence) else -np.inf)
 
     def _try(self, path: np.ndarray, theta: np.ndarray, to_beat: float) -> tuple[Any, ...] | None:
         """The trial point if its cost is low enough. A step along a curved valley may refit the states first."""
         for last in (False, True):
             arrival = self.flow(path, theta, self.steps)
-            if (cost := self._cost(path, theta, arrival)) < to_beat:
+            if (cost := self.cost(path, theta, arrival)) < to_beat:
                 return path, theta, arrival, cost
             if not last:
                 try:
-                    path = path + self._reduce(path, arrival, np.zeros(0, int))[1][..., 0]
+                    path = path + self.reduce(path, theta, arrival, np.zeros(0, int)).response[..., 0]
                 except np.linalg.LinAlgError:
                     break
         return None
 
-    def _normalisers(self, path: np.ndarray, support: np.ndarray) -> float:
+    def _normalisers(self, path: np.ndarray, theta: np.ndarray, support: np.ndarray) -> float:
         """What makes the evidence comparable between settings and between kinds of noise."""
         data, opens = self.data, self.flow.grid.opens
-        loc = path[:, : self.sd.shape[1]]
-        densities = data.noise.log_density(data.y, loc, data.sd(np, loc, self.sigma))
-        noise = (densities + data.noise.penalty(self.residuals(path)))[data.measured].sum()
+        loc = self.flow.loc(data, path, theta)
+        noise = (data.log_density(loc, data.sd(np, loc, self.sigma)) + data.penalty(data.residuals(loc, self.sd))).sum()
         states = np.log(self.anchors.precision[opens]).sum() / 2 - np.log(self.q[~opens]).sum()
         return float(noise + states + self.prior.log_prob(support))
 
     def linearise(self, estimate: Estimate) -> tuple[LinearEvidence, np.ndarray]:
         """The evidence of every support near a fit, and the states' response to a change in the unknowns."""
-        everything = np.arange(len(estimate.theta))
-        system, response, _ = self._reduce(
-            estimate.path, self.flow(estimate.path, estimate.theta, self.steps), everything
-        )
-        system[:, -1] += system[:, :-1] @ estimate.theta
-        return LinearEvidence(system, self.prior, self.positive), response
+        path, theta = estimate.path, estimate.theta
+        reduced = self.reduce(path, theta, self.flow(path, theta, self.steps), np.arange(len(theta)))
+        system = reduced.system()
+        system[:, -1] += system[:, :-1] @ theta
+        return LinearEvidence(system, self.prior, self.positive), reduced.response

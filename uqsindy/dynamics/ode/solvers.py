@@ -91,7 +91,7 @@ class UnrolledTsit5(FixedStep):
 
     def propagator(self, exponent: jax.Array) -> jax.Array:
         one = identity(exponent[0])
-        return one + product(exponent, one + product(exponent, one + exponent / 3) / 2)
+        return one + product(exponent, one + product(exponent, one + product(exponent, one + exponent / 4) / 3) / 2)
 
 
 class ChordKvaerno5(FixedStep):

@@ -37,18 +37,15 @@ class Linearisation:
         self.finite = bool(np.isfinite(by_loc.sum() + by_log_sd.sum() + self.loc.sum()))
         if not self.finite:
             return
-        self.residuals = data.measured * (density.linked - self.loc) / self.sd
+        self.residuals = data.residuals(self.loc, self.sd)
         count = len(columns) + positions.local.shape[1]
         self._by_loc = by_loc[..., :count]
         self.scale_by_loc, self.scale_by_log_sd = by_loc[..., count:], by_log_sd[..., count:]
 
-        loc_root, sd_root = np.sqrt(data.noise.information)
-        pulls = data.noise.weight(self.residuals) * self.residuals
-        table = with_target(loc_root * self._by_loc, pulls / loc_root)
+        scores = data.scores(self.residuals)
+        table = _whitened(self._by_loc, scores.by_loc, scores.loc_information)
         if by_log_sd[..., :count].any():
-            spread = with_target(
-                sd_root * by_log_sd[..., :count], data.measured * (pulls * self.residuals - 1) / sd_root
-            )
+            spread = _whitened(by_log_sd[..., :count], scores.by_log_sd, scores.sd_information)
             table = np.concatenate([table, spread], axis=1)
         self.local_rows, prior_rows = table[..., len(columns) : -1], np.zeros((0, len(columns) + 1))
         self.local = Local(np.zeros((0, 0)), np.zeros((0, 0, len(columns))), np.zeros((0, 0, 0)))
@@ -101,15 +98,19 @@ class Linearisation:
     def scale_system(self, move: np.ndarray, frame: np.ndarray) -> np.ndarray:
         """A least-squares system for all the scales once the locations have moved, which allows for their fit."""
         data, scales = self._density.data, self._density.positions.scales
-        loc_root, sd_root = np.sqrt(data.noise.information)
-        residuals = self.residuals_after(move)
-        pulls = data.noise.weight(residuals) * residuals
+        scores = data.scores(self.residuals_after(move))
         leverage = sum((part**2).sum(axis=-1) for part in self.whitened(frame))
-        spread = with_target(sd_root * self.scale_by_log_sd, (pulls * residuals + leverage - 1) / sd_root)
-        level = with_target(loc_root * self.scale_by_loc, pulls / loc_root)
+        spread = _whitened(self.scale_by_log_sd, scores.by_log_sd + leverage, scores.sd_information)
+        level = _whitened(self.scale_by_loc, scores.by_loc, scores.loc_information)
         root = triangle(*(part.reshape(self.loc.size, -1) for part in (spread, level)))[:-1]
         root[:, -1] += root[:, :-1] @ self.theta[self._scales]
         return np.hstack([np.zeros((len(root), len(scales) - len(self._scales))), root])
+
+
+def _whitened(slopes: np.ndarray, score: np.ndarray, information: np.ndarray | float) -> np.ndarray:
+    """Rows (node, column, unknown + 1) of Fisher scoring, for a quantity with these slopes by the unknowns."""
+    root = np.sqrt(information)
+    return with_target(np.expand_dims(root, -1) * slopes, score / root)
 
 
 def _differences(density: Density, theta: np.ndarray, directions: list[np.ndarray]) -> tuple[np.ndarray, ...]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy, velocity_verlet
 
-from ...model.likelihoods import StateSpace
+from ...model.state_space import StateSpace
 from ...numerics.compiled import Compiled
 from ..charts.chart import Chart
 from ..density import Density, score

@@ -16,7 +16,7 @@ import numpyro.distributions as dist
 from numpyro.infer import SVI, Trace_ELBO
 from numpyro.infer.svi import SVIState
 
-from ...model.likelihoods import StateSpace
+from ...model.state_space import StateSpace
 from ...numerics.algebra import log_sum_exp, normalised
 from ...numerics.compiled import Compiled
 from ..charts.atlas import Atlas

@@ -16,7 +16,7 @@ from ..scales import Scales
 from .sites import Block, Site
 from .slabs import PERCENT
 from .stated import ByTerm, Horseshoe, Prior, SpikeSlab
-from .switches import SwitchPrior
+from .switches import POOL_WEIGHT, SwitchPrior
 from .unknowns import Coefficients
 
 # Default prior log odds. In textbook models most equations hold their state's own linear term, and few of the
@@ -39,15 +39,33 @@ class CoefficientPrior:
     spike: np.ndarray
     probability: np.ndarray
     pool: np.ndarray
+    pool_weight: float
 
     @classmethod
     def build(
         cls, prior: Prior, basis: Any, structure: Structure, scales: Scales, choices: Choices
     ) -> "CoefficientPrior":
-        default_scale = prior.default_scale * scales.effect * choices.widening
+        """The stated prior, with defaults wherever it is silent."""
         log_odds = _default_log_odds(basis) + _FEATURELESS * choices.featureless
-        inclusion = _by_term(getattr(prior, "inclusion", None), expit(log_odds), basis)
-        scale = _by_term(getattr(prior, "scale", None), default_scale, basis)
+        stated = ~np.isnan(by_term(getattr(prior, "inclusion", None), np.nan * log_odds, basis))
+        pools = np.where(stated | choices.featureless, -1, basis.degrees[:, None])
+        scale = prior.default_scale * scales.effect * choices.widening
+        return cls.of_cells(prior, basis, structure, scale, expit(log_odds), pools, POOL_WEIGHT)
+
+    @classmethod
+    def of_cells(
+        cls,
+        prior: Prior,
+        basis: Any,
+        structure: Structure,
+        scale: np.ndarray,
+        inclusion: np.ndarray,
+        pools: np.ndarray,
+        pool_weight: float,
+    ) -> "CoefficientPrior":
+        """From defaults for each (term, equation), which the stated prior overrides."""
+        inclusion = by_term(getattr(prior, "inclusion", None), inclusion, basis)
+        scale = by_term(getattr(prior, "scale", None), scale, basis)
 
         # A free parameter that feeds several cells takes the narrowest scale and the lowest odds among them.
         def least(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -63,10 +81,12 @@ class CoefficientPrior:
             name = structure.names[int(np.argmax(spike >= scale))]
             raise ModelError(f"The spike is as wide as the slab of {name}. Lower spike, or raise scale.")
         probability = np.where(structure.required, 1.0, least(inclusion, weights > 0))
-        stated = ~np.isnan(_by_term(getattr(prior, "inclusion", None), np.nan * log_odds, basis))
-        pools = np.where(stated | choices.featureless, -1, basis.degrees[:, None])
         pool = np.where(structure.required, -1, least(pools, np.where(weights > 0, 1, np.nan)))
-        return cls(prior, structure, basis.allowed.shape, scale, spike, probability, pool)
+        return cls(prior, structure, basis.allowed.shape, scale, spike, probability, pool, pool_weight)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The numbers, for storage."""
+        return {name: getattr(self, name) for name in ("scale", "spike", "probability", "pool", "pool_weight")}
 
     @property
     def order(self) -> np.ndarray:
@@ -78,7 +98,7 @@ class CoefficientPrior:
         """The prior on which terms are present. Under a prior with no spike it guides the search alone."""
         pool, probability = self.pool[self.order], self.probability[self.order]
         alike = (pool[:, None] == pool) & (pool >= 0) & (probability[:, None] == probability)
-        return SwitchPrior(probability, alike * (1 - np.eye(len(pool))))
+        return SwitchPrior(probability, alike * (1 - np.eye(len(pool))), self.pool_weight)
 
     def coefficients(self) -> Coefficients:
         structure, order, own = self.structure, self.order, list(self.structure.encoded_priors)
@@ -120,7 +140,7 @@ def _hyperparameters(prior: Prior) -> Block:
     return Block.of(np.zeros(2), [(site, [i]) for i, site in enumerate(sites)])
 
 
-def _by_term(given: ByTerm, default: np.ndarray, basis: Any) -> np.ndarray:
+def by_term(given: ByTerm, default: np.ndarray, basis: Any) -> np.ndarray:
     """A (term, equation) table, from one number or from a mapping that may leave entries out."""
     if not isinstance(given, Mapping):
         return default if given is None else np.full(default.shape, given)

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..model import Model
+from ..scales import Scales
+from .defaults import Priors
 from .slabs import PERCENT
 from .switches import SwitchPrior
 
@@ -36,8 +37,8 @@ class Positions:
     has_switches: bool
 
     @classmethod
-    def of(cls, model: Model) -> "Positions":
-        unknowns, prior = model.space.unknowns, model.coefficient_prior
+    def of(cls, priors: Priors, scales: Scales) -> "Positions":
+        unknowns, prior = priors.unknowns, priors.coefficients
         placed = [(role, site, np.arange(at.start, at.stop)) for role, site, at in unknowns.positions()]
         nothing = np.zeros(0, int)
         roles = {
@@ -50,7 +51,7 @@ class Positions:
         size, slabs = sum(map(len, roles.values())), roles["slab"]
         step, unit = np.ones(size), np.ones(size)
         # A term far from zero moves the rate by more than its slab suggests, and needs a smaller step.
-        reach = (model.scales.magnitude[:, None] / model.scales.rate).ravel()
+        reach = (scales.magnitude[:, None] / scales.rate).ravel()
         linear = np.concatenate([roles["spike"], slabs])
         moves = np.abs(unknowns.coefficients.matrix[:, len(roles["own"]) :]) * PERCENT
         step[linear] = 1 / np.maximum((moves * reach[:, None]).max(axis=0, initial=0), 1)
@@ -73,7 +74,7 @@ class Positions:
     @cached_property
     def scales(self) -> np.ndarray:
         """The parameters that set a spread: of the prior, of the noise or of the process noise."""
-        return np.concatenate([self.roles[role] for role in ("hyper", "sigma", "process_noise")])
+        return np.concatenate([self.roles[role] for role in ("hyper", "sigma", "process_noise", "correlation")])
 
     @cached_property
     def locations(self) -> np.ndarray:

@@ -91,6 +91,9 @@ def _unsquash(value: np.ndarray, lower: Any, upper: Any) -> np.ndarray:
 @cache
 def _standardise(law: str) -> tuple[float, float, Any, Any]:
     """The centre and spread of a distribution on the whole real line, and the bounds of its support."""
+    match json.loads(law):
+        case {"family": "Normal" | "LogNormal" as family, "loc": loc, "scale": scale}:
+            return loc, scale, np.array(0.0) if family == "LogNormal" else None, None
     with jax.enable_x64(True), jax.core.eval_context():  # The caller may be tracing the model.
         distribution = decode(json.loads(law))
         draws = np.asarray(jax.jit(lambda: distribution.sample(jax.random.key(0), (4000,)))())
@@ -102,7 +105,7 @@ def _standardise(law: str) -> tuple[float, float, Any, Any]:
 
 
 class Block(eqx.Module):
-    """An array (..., column) whose columns are either known or supplied by a site."""
+    """One group of unknowns, as an array (..., column). Sites supply the entries that are NaN in `known`."""
 
     known: Any
     sites: tuple[Site, ...]
@@ -110,7 +113,10 @@ class Block(eqx.Module):
 
     @classmethod
     def of(cls, known: np.ndarray, parts: Sequence[tuple[Site, Any]]) -> "Block":
+        """In a flat block, a column that has a site is unknown whatever `known` holds there."""
         kept = [(site, tuple(map(int, columns))) for site, columns in parts if len(columns)]
+        if known.ndim == 1:
+            known = np.where(np.isin(range(len(known)), [i for _, columns in kept for i in columns]), np.nan, known)
         return cls(known, tuple(site for site, _ in kept), tuple(columns for _, columns in kept))
 
     @property
@@ -123,12 +129,32 @@ class Block(eqx.Module):
         if not free:
             return xp.asarray(self.known)
         joined = xp.concatenate([values[site.name] for site in self.sites], axis=-1)
-        if free == list(range(self.known.shape[-1])):
-            return joined
-        known = xp.broadcast_to(self.known, (*joined.shape[:-1], self.known.shape[-1]))
-        picks = [joined[..., free.index(i)] if i in free else known[..., i] for i in range(known.shape[-1])]
-        return xp.stack(picks, axis=-1)
+        if free != (columns := list(range(self.known.shape[-1]))):
+            joined = xp.stack([joined[..., free.index(i) if i in free else 0] for i in columns], axis=-1)
+        return xp.where(xp.isnan(self.known), joined, self.known)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values and arrays, for storage."""
+        return {"known": self.known, "sites": [dict(vars(site)) for site in self.sites], "columns": self.columns}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Block":
+        """The inverse of `to_dict`."""
+        return cls.of(
+            stored["known"], list(zip([Site(**site) for site in stored["sites"]], stored["columns"], strict=True))
+        )
 
     def split(self, whole: np.ndarray) -> dict[str, np.ndarray]:
         """The inverse of `assemble`."""
         return {site.name: whole[..., list(columns)] for site, columns in zip(self.sites, self.columns, strict=True)}
+
+
+NOTHING = Block.of(np.zeros(0), [])
+
+
+def stated_sites(
+    prefix: str, names: Sequence[str], laws: Mapping[str, Any], free: np.ndarray, shape: tuple[int, ...]
+) -> list[tuple[Site, list[int]]]:
+    """A site for each free column whose prior the user gave by name."""
+    columns = sorted(names.index(name) for name in laws)
+    return [(Site.with_law(f"{prefix}_{i}", laws[names[i]], shape), [i]) for i in columns if free[i]]

@@ -20,10 +20,11 @@ class SwitchPrior(NamedTuple):
 
     probability: Any
     peers: Any
+    weight: Any = POOL_WEIGHT
 
     def given(self, switches: Any, peers: Any) -> Any:
         """Each switch's probability, given the switches that `peers` links it to."""
-        return (POOL_WEIGHT * self.probability + switches @ peers) / (POOL_WEIGHT + peers.sum(axis=0))
+        return (self.weight * self.probability + switches @ peers) / (self.weight + peers.sum(axis=0))
 
     def in_turn(self, xp: Any, switches: Any) -> Any:
         """The probability of each switch's position given those before it. Their product is the prior."""
@@ -41,8 +42,8 @@ class SwitchPrior(NamedTuple):
     def among(self, positions: np.ndarray, size: int) -> "SwitchPrior":
         """The prior on a longer vector, whose other entries are always on."""
         probability, peers = np.ones(size), np.zeros((size, size))
-        probability[positions], peers[np.ix_(positions, positions)] = self
-        return SwitchPrior(probability, peers)
+        probability[positions], peers[np.ix_(positions, positions)] = self.probability, self.peers
+        return SwitchPrior(probability, peers, self.weight)
 
 
 class Switches(dist.BernoulliProbs):
@@ -58,10 +59,10 @@ class Switches(dist.BernoulliProbs):
         return jnp.log(self.prior.in_turn(jnp, 1.0 * value))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        probability, peers = self.prior
+        probability, peers, weight = self.prior
         rate_key, switch_key = jax.random.split(key)
         shape, pooled = sample_shape + self.batch_shape, peers.any(axis=0)
         mean = jnp.where(pooled, probability, 0.5)
-        rates = jax.random.beta(rate_key, POOL_WEIGHT * mean, POOL_WEIGHT * (1 - mean), shape)
+        rates = jax.random.beta(rate_key, weight * mean, weight * (1 - mean), shape)
         first_of_pool = jnp.argmax(peers + jnp.eye(len(peers)), axis=0)
         return jax.random.bernoulli(switch_key, jnp.where(pooled, rates[..., first_of_pool], probability)).astype(int)

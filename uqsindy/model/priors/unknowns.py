@@ -1,7 +1,7 @@
 """The prior half of the model: from free parameters to Ξ, each run's x0 and the noise scales."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -21,6 +21,13 @@ class Values(NamedTuple):
     x0: Any
     sigma: Any
     process_noise: Any
+    correlation_time: Any
+    white_ratio: Any
+
+    @property
+    def correlated_share(self) -> Any:
+        """Of the variance of each column's noise."""
+        return 1 / (1 + self.white_ratio**2)
 
 
 class Coefficients(eqx.Module):
@@ -74,6 +81,14 @@ class Unknowns(eqx.Module):
     x0: Block
     sigma: Block
     process_noise: Block
+    correlation_time: Block
+    white_ratio: Block
+
+    BLOCKS: ClassVar[tuple[str, ...]] = Values._fields[1:]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [getattr(self, name) for name in self.BLOCKS]
 
     def sites(self) -> dict[str, list[Site]]:
         """The sites by their role, in θ's order."""
@@ -81,6 +96,7 @@ class Unknowns(eqx.Module):
             "hyper": list(self.coefficients.hyper.sites),
             "sigma": list(self.sigma.sites),
             "process_noise": list(self.process_noise.sites),
+            "correlation": [*self.correlation_time.sites, *self.white_ratio.sites],
             "parameters": list(self.parameters.sites),
             "own": list(self.coefficients.own.sites),
             "spike": self.coefficients.sites("spike"),
@@ -99,8 +115,8 @@ class Unknowns(eqx.Module):
 
     def sample(self) -> Values:
         values = self.coefficients.sample()
-        for quantity in (self.parameters, self.x0, self.sigma, self.process_noise):
-            values |= {site.name: site.sample() for site in quantity.sites}
+        for block in self.blocks:
+            values |= {site.name: site.sample() for site in block.sites}
         return self.assemble(jnp, values)
 
     def constrain(self, xp: Any, theta: Any, switches: Any) -> tuple[dict[str, Any], Any]:
@@ -112,13 +128,12 @@ class Unknowns(eqx.Module):
         return values, sum(log_slope.sum() for _, log_slope in pairs.values())
 
     def assemble(self, xp: Any, values: Mapping[str, Any]) -> Values:
-        quantities = (self.parameters, self.x0, self.sigma, self.process_noise)
-        return Values(self.coefficients.assemble(xp, values), *(each.assemble(xp, values) for each in quantities))
+        return Values(self.coefficients.assemble(xp, values), *(each.assemble(xp, values) for each in self.blocks))
 
     def values(self, theta: np.ndarray, switches: Any = 1) -> Values:
         """The user's quantities for θ (..., parameter), in NumPy."""
         values = self.assemble(np, self.constrain(np, theta, switches)[0])
-        pairs = zip(values, (2, 1, 2, 1, 1), strict=True)
+        pairs = zip(values, (2, *(block.known.ndim for block in self.blocks)), strict=True)
         return Values(*(np.broadcast_to(value, theta.shape[:-1] + value.shape[-rank:]) for value, rank in pairs))
 
     def place(self, theta: np.ndarray, **quantities: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ def hidden(fit: FitRecord) -> Iterator[Finding]:
         i = fit.model.basis.states.index(name)
         starts = fit.values.x0[..., i]
         vague = np.median(starts.std(axis=0)) > 0.2 * fit.model.scales.spread[i]
-        anchored = name in fit.model.x0_prior or np.any(fit.model.structure.x0.get(name, 0))
+        anchored = name in fit.model.statement.x0_prior or np.any(fit.model.structure.x0.get(name, 0))
         if not anchored and (vague or _can_rescale(fit, i)):
             yield Finding(
                 f"The hidden state {name} cannot be identified: the data do not fix its scale or its start, so the "

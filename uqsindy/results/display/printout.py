@@ -120,6 +120,7 @@ def _describe_change(posterior: Posterior, support: np.ndarray) -> str:
 def _other_unknowns(posterior: Posterior) -> Section:
     model, sample = posterior.model, posterior.sample
     kinds = {"parameters": "{}", "sigma": "noise sigma of {}", "process_noise": "process noise of {}"}
+    kinds |= {"noise_time": "correlation time of the noise of {}", "noise_share": "correlated share of the noise of {}"}
     runs = sample.sizes.get("run", 0)
     if runs <= RUNS_SHOWN:
         kinds["x0"] = "start of {1}" if runs == 1 else "start of {1} in run {0}"

@@ -15,7 +15,7 @@ from ...dynamics.ode.simulate import simulate
 from ...errors import DataError
 from ..draws import thin
 from .forecast import Forecast
-from .measuring import add_noise
+from .measuring import add_noise, lasting_noise
 
 if TYPE_CHECKING:
     from ...model.model import Model
@@ -44,7 +44,12 @@ def predict_run(
     coords = {"draw": chosen["draw"].values, "time": t, "state": list(model.basis.states)}
     paths = xr.DataArray(states, coords)
     rng = np.random.default_rng(seed)
-    return Forecast(paths, lambda: paths.copy(data=measure(model, chosen, states, rng)), observed, model.data.time_name)
+    continued = None if observed is None else index
+
+    def measured() -> xr.DataArray:
+        return paths.copy(data=measure(model, chosen, states, rng, t, continued))
+
+    return Forecast(paths, measured, observed, model.data.time_name)
 
 
 def forecast_times(data: Data, t: Any) -> np.ndarray:
@@ -71,12 +76,26 @@ def check_continuation(record: Run, t: np.ndarray, x0: str | None = None) -> Non
         )
 
 
-def measure(model: Model, draws: xr.Dataset, states: np.ndarray, seed: int | np.random.Generator) -> np.ndarray:
-    """Simulated measurements of (draw, time, state) values. States never measured stay as they are."""
+def measure(
+    model: Model,
+    draws: xr.Dataset,
+    states: np.ndarray,
+    seed: int | np.random.Generator,
+    t: np.ndarray | None = None,
+    run: int | None = None,
+) -> np.ndarray:
+    """Simulated measurements of (draw, time, state) values. States never measured stay as they are.
+
+    Correlated noise needs the times `t`, and carries on from the end of a `run` that the forecast continues.
+    """
     count = len(model.data.names)
     noisy = states.copy()
     rng = np.random.default_rng(seed)
-    noisy[..., :count] = add_noise(model, states[..., :count], draws["sigma"].values[:, :count], rng)
+    lasting = None
+    if model.choices.correlated and t is not None:
+        end = None if run is None else (model.data.runs[run].t[-1], draws["noise_end"].values[:, run])
+        lasting = lasting_noise(draws, t, rng, end)
+    noisy[..., :count] = add_noise(model, states[..., :count], draws["sigma"].values[:, :count], rng, lasting)
     return noisy
 
 

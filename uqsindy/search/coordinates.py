@@ -1,0 +1,73 @@
+"""The search's coordinates: the states on the link's scale, and the part of θ that the dynamics depend on."""
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..model.model import Model
+from ..model.observations import Direct, Measurements
+from ..model.priors.slabs import PERCENT
+
+_NUDGE = 1e-6
+# A column that is undefined, as a negative value is on the log scale, counts as this many spreads from its reading.
+_UNDEFINED = 10
+
+
+class Coordinates:
+    """The unknowns are θ[columns]: the inner parameters and the coefficients, apart from any relaxed spike."""
+
+    def __init__(self, model: Model) -> None:
+        roles, unknowns = model.positions.roles, model.priors.unknowns
+        self.columns, self.logged = model.positions.dynamic, model.log_states
+        self._curved = [*unknowns.parameters.sites, *unknowns.coefficients.own.sites]
+        self._offset, self._inner = unknowns.coefficients.offset, len(roles["parameters"])
+        spikes = len(roles["own"]) + np.arange(len(roles["spike"]))
+        matrix = block_diag(np.delete(unknowns.coefficients.matrix, spikes, axis=1), np.eye(self._inner))
+        self._matrix = np.roll(matrix, self._inner, axis=1)
+
+    def law(self, theta: np.ndarray) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+        """Ξ and the inner parameters, and their derivative by the unknowns."""
+        free, slopes = PERCENT * theta, np.full(len(theta), PERCENT)
+        for i, site in enumerate(self._curved):
+            free[i : i + 1], log_slope = site.constrain(np, theta[i : i + 1])
+            slopes[i : i + 1] = np.exp(log_slope)
+        flat, cells = self._matrix @ free, self._offset.size
+        return (self._offset + flat[:cells].reshape(self._offset.shape), flat[cells:]), self._matrix * slopes
+
+    def coordinates(self, xi: np.ndarray) -> np.ndarray:
+        """The unknowns that come closest to a guess at Ξ, with the others at their prior centres."""
+        theta, curved = np.zeros(len(self.columns)), len(self._curved)
+        (base, _), slopes = self.law(theta)
+        rows = slopes[: xi.size, curved:]
+        sizes = np.abs(rows).max(axis=1, initial=0)
+        sizes[sizes == 0] = np.inf
+        theta[curved:] = np.linalg.lstsq(rows / sizes[:, None], (xi - base).ravel() / sizes)[0]
+        return np.where(np.abs(theta) > 1e-12, theta, 0)
+
+    def unlink(self, path: np.ndarray) -> np.ndarray:
+        return np.where(self.logged, np.exp(np.where(self.logged, path, 0)), path) if self.logged.any() else path
+
+    def link(self, x: np.ndarray) -> np.ndarray:
+        return np.where(self.logged, np.log(np.where(self.logged, x, 1)), x) if self.logged.any() else x
+
+    def loc(self, data: Measurements, path: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Where the model's observation centres the readings (node, column)."""
+        linked = data.readings.linked
+        if isinstance(data.observation, Direct):
+            return data.nearest_turn(np, path[:, : linked.shape[1]], linked, np.array(data.angles))
+        loc = data.loc(np, self.unlink(path), self.law(theta)[0][1])
+        return np.where(np.isfinite(loc), loc, linked - _UNDEFINED * linked.std(axis=0))
+
+    def loc_slopes(
+        self, data: Measurements, path: np.ndarray, theta: np.ndarray, chosen: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The derivatives of `loc`, as (node, column, state) and (node, column, chosen unknown)."""
+
+        def change(by_path: np.ndarray | float, by_theta: np.ndarray | float) -> np.ndarray:
+            return self.loc(data, path + by_path, theta + by_theta) - self.loc(data, path - by_path, theta - by_theta)
+
+        nudges = _NUDGE * (np.abs(path) + _NUDGE * np.abs(path).max(axis=0) + 1e-100)
+        by_state = [change(nudges * unit, 0) for unit in np.eye(path.shape[1])]
+        by_unknowns = np.zeros((*data.y.shape, len(chosen)))
+        for i in np.flatnonzero(chosen < self._inner):
+            by_unknowns[..., i] = change(0, _NUDGE * (np.arange(len(theta)) == chosen[i])) / (2 * _NUDGE)
+        return np.stack(by_state, axis=-1) / (2 * nudges[:, None]), by_unknowns
