@@ -63,6 +63,7 @@ def test_forms_of_one_table(read, text):
         (CLEAN.replace("0.5", "<LOQ"), "'a' holds '<LOQ' in line 4.*as in <0.5"),
         ("t\ta\n0\t850\n1\t990\n2\t1.250\n3\t1.900\n", "'1.250' in line 4.*decimal="),
         (CLEAN + "\nt,a,b,c\n0,1,2,3\n1,2,3,4\n2,3,4,5\n", "starts in line 1 and another in line 6"),
+        ("# t a\n0 1\n1 2\n# t a\n0 3\n1 4\n", "starts in line 1 and another in line 4"),
         ("t,a\n0,1\n\nSecond\nc,t,a\n0,1,2\n1,2,3\n2,3,4\n", "starts in line 1 and another in line 5"),
         (CLEAN.replace("\n2,", "\n#DIV/0!,"), "'#DIV/0!' in line 4"),
         (CLEAN.replace("0.5", "0,5"), "Line 4 has 4 cells"),
@@ -123,7 +124,7 @@ def test_stray_quotes_swallow_no_rows(read, notes, row):
 
 
 def test_notes_may_span_lines_and_mention_the_time(read):
-    text = 'Exported,today\nt,12:30\n1 plate,x\nt,a,note\n# t, a\n0,1,"wet,\nand cold"\n1,2,t\n2,4,5" tall\n'
+    text = 'Exported,today\nt,12:30\n1 plate,x\nt,a,note\n# t, a\n0,1,"wet, grey,\nand cold"\n1,2,t\n2,4,5" tall\n'
     assert_array_equal(read(text, states="a").runs[0].x[:, 0], [1, 2, 4])
 
 
@@ -211,6 +212,7 @@ def with_times(times):
         ("1/13/2024 12:00 AM|1/13/2024 12:30:00 PM|1/14/2024", "2024-01-13", [0, 12.5, 24]),
         ("13.1.2024, 1:00 PM|13.1.2024, 2 p.m.|13.1.2024, 23:00", "2024-01-13 13:00:00", [0, 1, 10]),
         ("2024-01-13 1:00 PM|2024-01-13 11:00 PM|2024-01-14 1:00 AM", "2024-01-13 13:00:00", [0, 10, 12]),
+        ("3/31/2024 1:00 GMT+1|3/31/2024 3:00 GMT+2|3/31/2024 4:00 +0200", "2024-03-31", [0, 1, 2]),
         ("Jan 2024|Feb 2024|March 2024", "2024-01-01", [0, 31 * 24, 60 * 24]),
         ("5-Jan-24|6-Jan-24|15-Jan-24", "2024-01-05", [0, 24, 240]),
         ("30SEP2024|Tue, 1st Oct 2024|2 October 2024", "2024-09-30", [0, 24, 48]),
@@ -234,6 +236,8 @@ def test_dates_and_clocks_as_people_write_them(read, times, origin, hours):
         ("240130|240131|240201", "%y%m%d", [1, 1]),
         ("30012024|31012024|1022024", "%d%m%Y", [1, 1]),
         ("202401311250|202401311300|202401311310", "%Y%m%d%H%M", [1 / 144, 1 / 144]),
+        ("2024365|2024366|2025001", "%Y%j", [1, 1]),
+        ("0930|0950|1010", "%H%M", [1200, 1200]),
         ("24-01-15|24-01-16|24-01-18", "%y-%m-%d", [1, 2]),
         ("1/2/2024 6:00 am|1/2/2024 6:00 pm|2/2/2024", "%d/%m/%Y", [0.5, 0.25]),
     ],

@@ -207,23 +207,26 @@ class Data:
         *,
         runs: int | str | Sequence[int | str] | None = None,
         states: str | Sequence[str] | None = None,
-        start: Any = -np.inf,
-        end: Any = np.inf,
+        start: Any = None,
+        end: Any = None,
     ) -> "Data":
         """Part of the data: runs by label or position, states by name, and times with start <= t <= end.
 
         `start` and `end` may be dates if the times were. Runs with fewer than two times in the window are
         left out. The time origin and each run's doses stay as they were.
         """
-        start, end = (arrays.elapsed(edge, self.time_origin, "start or end").item() for edge in (start, end))
+        first = -np.inf if start is None else arrays.elapsed([start], self.time_origin, "start")[0]
+        last = np.inf if end is None else arrays.elapsed([end], self.time_origin, "end")[0]
+        if np.ndim(first) or np.ndim(last):
+            raise DataError("start and end must each be one time. Select each window on its own.")
         chosen = self.runs if runs is None else [self.runs[self.run_index(run)] for run in as_list(runs)]
         if len(set(chosen)) < len(chosen):
             raise DataError(f"runs={runs!r} names a run twice. Choose each once, by its label.")
         columns = [position(name, self.names, "state") for name in as_list(states or self.names)]
-        cut = [run.take((run.t >= start) & (run.t <= end), columns) for run in chosen]
+        cut = [run.take((run.t >= first) & (run.t <= last), columns) for run in chosen]
         kept = [run for run in cut if len(run.t) and run.t[-1] > run.t[0]]
         if not kept:
-            raise DataError(f"No run has two times between {start:g} and {end:g}. Widen the window.")
+            raise DataError(f"No chosen run has two times in the window {start=}, {end=}. Widen it.")
         names = [self.names[column] for column in columns]
         checks.check_information([run.t for run in kept], [run.x for run in kept], names)
         part = with_runs(self, kept)

@@ -11,7 +11,7 @@ from ...errors import DataError
 from ..arrays import first_true, numbers
 
 BLANKS = frozenset({"", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"})
-_BOUND = r"^(?:[<>]=?|[≤≥]) *(?=[-+.,\d])"
+_BOUND = r"^(?:[<>]=?|[≤≥]) *(?=[-+.,]*\d)"
 # Whole digits stand plain, or in threes split by the other mark, a space or an apostrophe.
 _NUMBER = {
     mark: rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
@@ -84,8 +84,10 @@ def decimal_mark(columns: list[pd.Series], usual: str | None) -> str:
     Cells such as 1,234 prove nothing. If they are the only ones with a mark, the user must say.
     """
     written = [column for column in columns if not is_typed(column)]
-    if not any("," in text or ("." in text and not usual) for text in map(_joined, written)):
-        return "."
+    pointed = (cell for column in written for cell in column.tolist() if isinstance(cell, str) and "." in cell)
+    proofs = (is_number(cell) and not re.fullmatch(_NUMBER[","], cell.strip().lstrip("−")) for cell in pointed)
+    if not any("," in _joined(column) for column in written) and (usual or any(proofs)):
+        return "."  # by far the commonest case, settled without reading every cell
     texts = list(map(_text_cells, written))
     reads = {mark: [text.str.fullmatch(pattern) for text in texts] for mark, pattern in _NUMBER.items()}
     counts = {mark: sum(read.sum() for read in reads[mark]) for mark in reads}

@@ -141,9 +141,10 @@ def _split(text: str, separator: str) -> Iterator[_Row]:
 
 
 def _check_quotes(rows: list[_Row], separator: str, width: int) -> None:
-    """A stray quote makes one cell of all up to the next quote, and that cell holds a row's worth of separators."""
+    """A stray quote makes one cell of all up to the next quote: a whole row's worth of cells, and a time."""
     for row in rows:
-        if any("\n" in cell.rstrip(" ") and cell.count(separator) >= width - 1 for cell in row.cells):
+        inside = (cell.replace("\n", separator).split(separator) for cell in row.cells if "\n" in cell)
+        if any(len(cells) > width and any(map(TIME_START.match, cells)) for cells in inside):
             raise DataError(
                 f'A quote (") in line {row.number} runs on over the rows below it. '
                 "Remove it or close it; in place of ditto marks, repeat the value."
@@ -187,7 +188,8 @@ def _find_headers(rows: list[_Row], time: str) -> list[_Header]:
         if marked := row.marked and time != names[0]:  # as numpy.savetxt writes a header
             first = names[0].lstrip("#%/ ")
             names = names[1:] if not first and len(names) > len(below.cells) else [first, *names[1:]]
-        comment = marked and any(each.heads_table or not each.marked and not each.row.has_numbers for each in headers)
+        # Below a header, a marked row is a comment, unless it is that header again.
+        comment = marked and any(names != each.row.cells for each in headers if each.heads_table or not each.marked)
         if len(row.filled) > 1 and not comment and (columns := matching_headers(time, names)):
             headers.append(_Header(_Row(row.number, names), columns[0], marked))
     return sorted(headers, key=lambda header: header.merit, reverse=True)

@@ -1,6 +1,6 @@
 """Doses in a table: in the rows at which they were given, or one amount for each run at stated times."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from .cells import refuse
 
 def amount_headers(doses: Any) -> list[str]:
     """The columns of amounts that `doses` names."""
-    plans = doses.values() if isinstance(doses, Mapping) else [] if doses is None else [None]
+    plans: Iterable[Any] = doses.values() if isinstance(doses, Mapping) else [] if doses is None else [None]
     if not all(isinstance(plan, str) or are_pairs(plan) for plan in plans):
         raise DataError(
             'doses must map each state to a column of amounts, as in doses={"gut": "amt"}, or to a list of '
@@ -23,7 +23,9 @@ def amount_headers(doses: Any) -> list[str]:
     return [amount for amount in amounts if isinstance(amount, str)]
 
 
-def schedules(plan: str | Iterable[Any], amounts: pd.DataFrame, runs: np.ndarray, t: np.ndarray) -> dict[str, list]:
+def schedules(
+    plan: str | Sequence[tuple[Any, Any]], amounts: pd.DataFrame, runs: np.ndarray, t: np.ndarray
+) -> dict[str, list]:
     """Each run's (time, amount) for one state."""
     by_run: dict[str, list] = {label: [] for label in runs}
     if isinstance(plan, str):

@@ -14,7 +14,9 @@ _DATE_FORMATS = (
     *("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%Y/%m", "%m/%Y"),
     *("%d/%b/%Y", "%b/%d/%Y", "%d/%b/%y", "%b/%d/%y", "%Y/%b/%d", "%b/%Y", "%Y/%b"),
 )
-_PACKED_FORMATS = ("%Y%m", "%y%m%d", "%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
+_PACKED_DATES = ("%Y%m", "%y%m%d", "%Y%j", "%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
+_PACKED_CLOCKS = ("%H%M", "%H%M%S")
+_SAMPLE = 1000  # cells, enough to tell dates from numbers
 _DATE_AND_CLOCK = r"(?i)^(.*?)(?:(?:^|[T ,]+)(\d\d?(?::\d\d| ?[ap]\.?m\b).*))?$"
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?"
@@ -31,13 +33,14 @@ def holds_dates(column: pd.Series) -> bool:
 
 
 def check_not_packed_dates(t: np.ndarray, column: pd.Series) -> None:
-    """As numbers, 20240131 and 20240201 would lie 70 apart."""
-    if not (t.min() >= 1e4 and t.max() < 1e14 and (t % 1 == 0).all() and np.ptp(t // 100) > 0):
+    """As numbers, 20240131 and 20240201 would lie 70 apart, and 0950 and 1000 would lie 50 apart."""
+    if (t % 1 != 0).any() or np.ptp(t // 100) == 0:
         return
-    text = _padded(pd.Series(np.unique(t).astype(np.int64)).astype(str))
-    wide_enough = [form for form in _PACKED_FORMATS if len(f"{pd.Timestamp(0):{form}}") == len(text.iloc[0])]
-    if forms := [form for form in wide_enough if _parse(text, form).dt.year.between(1900, 2100).all()]:
-        reason = f"which seems to be a date. {_ask_for(forms)}, or subtract the first time if they are plain numbers."
+    text = cells.as_labels(column.iloc[:: 1 + len(column) // _SAMPLE])
+    forms = [*_PACKED_DATES, *(_PACKED_CLOCKS if text.str.match(r"0\d").any() else ())]
+    forms = [form for form in forms if text.str.len().between(_width(form) - 1, _width(form)).all()]
+    if forms := [form for form in forms if _parse(text, form).dt.year.between(1900, 2100).all()]:
+        reason = f"which seems to be a date or a clock time. {_ask_for(forms)}. If not, subtract the first time."
         cells.refuse(t > 0, column, reason)
 
 
@@ -78,16 +81,17 @@ def read_dates(column: pd.Series, date_format: str | None, series: list[np.ndarr
 def _readings(text: pd.Series, stated: str | None) -> dict[str, pd.Series]:
     """The times under each format that is worth trying, with NaT where it fails."""
     if stated is not None and re.search("%[HIMSTXc]|ISO8601", stated):
-        dates = _parse(_padded(text), stated.replace("%H", "%I") if "%p" in stated else stated)  # %H ignores pm
+        dates = _parse(text, stated.replace("%H", "%I") if "%p" in stated else stated)  # %H ignores pm
         return {stated: dates if re.search("%[^HIMSfpXT]|ISO8601", stated) else dates - dates.dt.normalize()}
     if stated is None and text.str.fullmatch(_DURATION).all():
         return {"%H:%M:%S": pd.to_timedelta(text, errors="coerce")}
     if stated is None and (dates := _parse(text, "ISO8601")).notna().all():
         return {"ISO8601": dates}
     day, clock = (part.fillna("") for _, part in text.str.extract(_DATE_AND_CLOCK).items())
+    clock = clock.str.replace(r"(?:GMT|UTC)(?=[+-])", "", regex=True)  # pandas takes GMT+1 for an hour behind
     since_midnight = _parse("2000-01-01 " + clock, "mixed") - pd.Timestamp("2000-01-01")
     if stated is not None:
-        return {stated: _parse(_padded(day), stated) + since_midnight}
+        return {stated: _parse(day, stated) + since_midnight}
     if (day == "").all():  # 12:30 alone could be hours or minutes
         return {"%I:%M %p": since_midnight.where(clock.str.contains(r"(?i)[ap]\.?m|:.*:"))}
     fields, mark = day.map({cell: _date_fields(cell) for cell in day.unique()}), re.search(r"\W+|$", day.iloc[0])
@@ -111,12 +115,13 @@ def _in_nearest_centuries(dates: pd.Series, text: pd.Series) -> pd.Series:
 
 
 def _parse(text: pd.Series, form: str) -> pd.Series:
+    if re.fullmatch("(%[YymdjHMS])+", form):  # packed into numbers, from which a spreadsheet takes the leading zeros
+        text = text.str.zfill(_width(form))
     return pd.to_datetime(text, format=form, utc=True, errors="coerce").dt.tz_localize(None)
 
 
-def _padded(text: pd.Series) -> pd.Series:
-    """Dates packed into numbers, with the leading zero that a spreadsheet takes from 01022024."""
-    return text.str.zfill(2 * -(-text.str.len().max() // 2)) if text.str.fullmatch(r"\d{5,}").all() else text
+def _width(form: str) -> int:
+    return len(f"{pd.Timestamp(0):{form}}")
 
 
 def _ask_for(forms: list[str]) -> str:
