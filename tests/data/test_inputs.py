@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import uqsindy as uq
 from uqsindy.data.inputs import choose_between
+from uqsindy.data.runs import input_rules
 
 T = np.arange(200.0)
 SQUARE = np.sign(np.sin(T / 5 + 0.1))
@@ -51,3 +52,8 @@ def test_blanks_are_filled_by_the_rule(truth, rule):
 def test_a_held_input_needs_only_its_changes():
     data = uq.Data(T[:5], T[:5], inputs={"u": [0, None, 3, None, None]}, between={"u": "held"})
     assert_allclose(data.runs[0].inputs[:, 0], [0, 0, 3, 3, 3])
+
+
+def test_the_rule_is_told_for_inputs_that_change():
+    assert input_rules(uq.Data(T, T, inputs={"u": SQUARE, "level": 3})) == ["Between samples, the input u is held."]
+    assert input_rules(uq.Data(T, T, inputs={"level": 3})) == input_rules(uq.Data(T, T)) == []

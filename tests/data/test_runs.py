@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -211,5 +211,6 @@ def test_units_stay_where_they_tell_headers_apart():
 
 
 @given(st.text())
+@example("¨")
 def test_any_header_gives_a_name_that_terms_can_use(header):
     assert parse(identifier(header)) == Symbol(identifier(header))

@@ -18,7 +18,7 @@ def identifier(label: str, *, keep_units: bool = False) -> str:
     text = unicodedata.normalize("NFKC", str(label)).strip()  # as Python does to names in code
     if not text.isidentifier():
         name = _join_words(text) if keep_units else _join_words(_UNITS.sub(" ", text)) or _join_words(text)
-        text = name if name.isidentifier() else f"x{name}"
+        text = name if name.isidentifier() else unicodedata.normalize("NFKC", f"x{name}")
     return f"{text}_" if keyword.iskeyword(text) else text
 
 

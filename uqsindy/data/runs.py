@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -131,14 +132,8 @@ class Data:
             checks.check_times(time, where)
 
         self.between = stated_between(between, self.input_names)
-        forcing = [np.empty((len(time), len(inputs))) for time in times]
-        for column, (name, value) in enumerate(zip(self.input_names, inputs.values(), strict=True)):
-            what = [f"Input {self.labels[name]!r}{where}" for where in places]
-            samples = list(map(given_samples, arrays.for_each_run(value, len(times), several), times, what))
-            self.between[name] = self.between.get(name) or choose_between(times, samples)
-            for i, time in enumerate(times):
-                forcing[i][:, column] = input_samples(samples[i], time, what[i], self.between[name])
-
+        given = [arrays.for_each_run(value, len(times), several) for value in inputs.values()]
+        forcing = self._filled_inputs(given, times, places)
         bars = _errors_by_run(errors, len(values), several)
         marks = arrays.for_each_run(censored, len(values), several)
         schedules = doses_by_run(doses, len(values), self.labels, self.time_origin)
@@ -155,6 +150,17 @@ class Data:
         self.limits = with_shown_limits(self.limits, np.concatenate([run.x for run in runs]), sides, self.names)
         self.runs = tuple(runs if sides.any() else (replace(run, censored=None) for run in runs))
         checks.check_information([run.t for run in runs], [run.x for run in runs], states)
+
+    def _filled_inputs(self, given: list[list[Any]], times: list[np.ndarray], places: list[str]) -> list[np.ndarray]:
+        """Each run's (time, input) from each input's entry for each run. This settles the rules not yet stated."""
+        filled = [np.empty((len(time), len(given))) for time in times]
+        for column, (name, entries) in enumerate(zip(self.input_names, given, strict=True)):
+            what = [f"Input {self.labels[name]!r}{where}" for where in places]
+            samples = list(map(given_samples, entries, times, what))
+            self.between[name] = self.between.get(name) or choose_between(times, samples)
+            for i, time in enumerate(times):
+                filled[i][:, column] = input_samples(samples[i], time, what[i], self.between[name])
+        return filled
 
     @classmethod
     def from_frame(
@@ -305,6 +311,15 @@ class Data:
             f"{self.time_name} {first:g} to {last:g}" + f" days from {self.time_origin}" * bool(self.time_origin),
         ]
         return f"Data({'; '.join(str(part) for part in parts if part)})"
+
+
+def input_rules(data: object) -> list[str]:
+    """A sentence on what the inputs do between their samples, or none if no input changes within a run."""
+    if not isinstance(data, Data):
+        return []
+    changes = np.any([np.ptp(run.inputs, axis=0) > 0 for run in data.runs], axis=0)
+    rules = [f"{name} is {data.between[name]}" for name in compress(data.input_names, changes)]
+    return [f"Between samples, the input {', '.join(rules)}."] if rules else []
 
 
 def with_runs(data: Data, runs: Iterable[Run]) -> Data:

@@ -34,7 +34,7 @@ def holds_dates(column: pd.Series) -> bool:
 
 def check_not_packed_dates(t: np.ndarray, column: pd.Series) -> None:
     """As numbers, 20240131 and 20240201 would lie 70 apart, and 0950 and 1000 would lie 50 apart."""
-    if (t % 1 != 0).any() or np.ptp(t // 100) == 0:
+    if not np.isfinite(t).all() or (t % 1 != 0).any() or np.ptp(t // 100) == 0:
         return
     text = cells.as_labels(column.iloc[:: 1 + len(column) // _SAMPLE])
     forms = [*_PACKED_DATES, *(_PACKED_CLOCKS if text.str.match(r"0\d").any() else ())]
