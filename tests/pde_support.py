@@ -25,7 +25,7 @@ def assert_equations(equations, truth, rtol):
 def noisy(field, level, seed=0):
     rng = np.random.default_rng(seed)
     values = [u + level * u.std() * rng.standard_normal(u.shape) for u in field.values]
-    return uq.Field(dict(zip(field.names, values, strict=True)), **field.grids)
+    return uq.Field(dict(zip(field.names, values, strict=True)), inputs=field.inputs, **field.grids)
 
 
 def heat(amplitudes=(1, 1)):
@@ -128,3 +128,26 @@ def equations_for(field, truth):
     return uq.Equations(
         basis, [[truth[state].get(name, 0) for state in basis.states] for name in basis.names], data=field
     )
+
+
+TRANSPORT = {"r": {"v*r_x": -1, "r*v_x": -1}}
+
+
+def wind(t, x):
+    return 1 + 0.5 * np.sin(x - 0.7 * t) + 0.2 * np.cos(2 * x + t)
+
+
+def transported(velocity=wind, t=None):
+    """r_t = -(r v)_x on a ring, with the velocity v(t, x) as an input."""
+    t, x = np.linspace(0, 3, 80) if t is None else t, np.linspace(0, 2 * np.pi, 128, endpoint=False)
+
+    def change(time, r):
+        return -fft.irfft(1j * np.arange(65) * fft.rfft(r * velocity(time, x)))
+
+    r = solve_ivp(change, t[[0, -1]], 1.5 + 0.5 * _waves(x), "DOP853", t, rtol=1e-9, atol=1e-10).y.T
+    return uq.Field({"r": r}, t=t, x=x, inputs={"v": velocity(t[:, None], x)})
+
+
+def blanked(field, blank):
+    values = dict(zip(field.names, np.where(blank, np.nan, field.values), strict=True))
+    return uq.Field(values, inputs=field.inputs, **field.grids)

@@ -23,8 +23,11 @@ def test_swapped_axes_are_named_with_their_fix():
     [
         ({"u": U[:, :5]}, r"shape \(7, 5\)"),
         ({"u": CUBE}, r"must be \(t, x\)"),
-        ({"u": np.where(U > 1.3, np.nan, U)}, "blank .* first at t = "),
-        ({"u": np.ma.masked_greater(U, 1.3)}, "blank"),
+        ({"u": np.where(U > 1.3, np.inf, U)}, "infinite .* first at t = "),
+        ({"u": np.ma.masked_greater(U, np.quantile(U, 0.1))}, "blank .* limit is 80%"),
+        ({"inputs": {"v": U[1:]}}, "Input v has shape"),
+        ({"inputs": {"u_x": U}}, "taken by a coordinate or a derivative"),
+        ({"inputs": U}, "must map each name"),
         ({"u": np.where(U > 1.3, np.inf, U)}, "infinite"),
         ({"u": np.full(U.shape, "a")}, "not a number"),
         ({"u": np.ones(U.shape)}, "constant"),

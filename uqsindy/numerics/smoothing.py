@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from .noise import noise_level, roughness
 from .splines import spline_fit
@@ -51,17 +51,19 @@ class Survey:
         return [risk for risk, _ in self._fits]
 
 
-def survey(values: np.ndarray, grids: Sequence[np.ndarray], precision: float = 1e-5) -> Survey:
+def survey(values: np.ndarray, grids: Sequence[np.ndarray], precision: float = 1e-5, exact: Sequence[bool] = ()) -> Survey:
     """Measure the noise and the detail in values (field, *grids).
 
-    Detail is resolved as if there were noise of at least `precision` standard deviations.
+    Detail is resolved as if there were noise of at least `precision` standard deviations. Fields that are
+    `exact` have no noise, however rough they are.
     """
     sigma, lines = [], []
-    for field in values:
+    for field, known in zip(values, exact or [False] * len(values), strict=True):
         spectrum = fft.dctn(field, norm="ortho")
         spectrum.flat[0] = 0.0
         deviation = np.linalg.norm(spectrum) / np.sqrt(field.size)
-        sigma.append(max(_noise(field, spectrum, grids), 1e-9 * deviation))
+        deviation = max(deviation, 1e-6 * abs(field.flat[0])) or 1.0  # An input may be constant.
+        sigma.append(max(0.0 if known else _noise(field, spectrum, grids), 1e-9 * deviation))
         level = max(sigma[-1], precision * deviation)
         lines.append([_strongest_lines(spectrum, axis, level) / level for axis in range(field.ndim)])
     return Survey(np.array(sigma), grids, [np.hstack(each) for each in zip(*lines, strict=True)])
@@ -137,6 +139,16 @@ def coarsen(
             values = along_each(evaluate, fit.fit_along(values, axis + 1))
             shrinkage *= count / len(grid)
     return np.ascontiguousarray(values), coarse, found.sigma * np.sqrt(shrinkage)
+
+
+def coarse_variance(variance: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """What `coarsen` leaves, on a grid of this shape, of white noise whose variance differs from cell to cell."""
+    for axis, count in enumerate(shape):
+        length = variance.shape[axis]
+        ratio = length / count
+        means = ndimage.uniform_filter1d(variance, int(np.ceil(ratio)), axis).clip(0)
+        variance = means.take(((np.arange(count) + 0.5) * ratio).astype(int), axis) / ratio
+    return variance
 
 
 class Smoother:

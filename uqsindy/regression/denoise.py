@@ -21,7 +21,8 @@ def denoise(data: Any, rank: int | None = None) -> Any:
             noise of unknown level.
     """
     if isinstance(data, Field):
-        return Field({name: denoise(u, rank) for name, u in zip(data.names, data.values, strict=True)}, **data.grids)
+        cleaned = np.where(np.isnan(data.values), np.nan, [denoise(u, rank) for u in data.completed.values])
+        return Field(dict(zip(data.names, cleaned, strict=True)), inputs=data.inputs, **data.grids)
     values = numbers(data, "data")
     if values.ndim < 2 or not np.isfinite(values).all():
         raise DataError("denoise needs a Field, or an array (time, ...) with two or more axes and no blanks.")

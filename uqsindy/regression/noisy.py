@@ -30,11 +30,13 @@ class NoisySystem(ReweightedSystem):
         sigma: (equation,) standard deviation of the measurement noise.
         rate: (equation,) root mean square of the time derivative.
         size: (term,) spread of each term.
+        overstates_noise: Whether the covariance is a bound, so that the residual understates the noise.
     """
 
     sigma: np.ndarray
     rate: np.ndarray
     size: np.ndarray
+    overstates_noise = False
 
     @abstractmethod
     def row_noise(self, equation: int, xi: np.ndarray | None) -> RowNoise:

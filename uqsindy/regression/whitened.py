@@ -57,6 +57,8 @@ def whitened_system(data: Any, basis: Any, form: str = "weak") -> WhitenedSystem
     target = np.zeros(system.targets.shape)
     for e, solution in solutions.items():
         design[e][:, solution.terms], target[e] = _tempered(solution)
+        if system.overstates_noise and 0.25 < (variance := np.mean(solution.residual**2)) < 1:
+            design[e], target[e] = design[e] / np.sqrt(variance), target[e] / np.sqrt(variance)
     # A given equation x' = x_t has nothing to fit. The residual of x'' speaks for the noise in x.
     for given, e in enumerate(range(len(basis.rates), 2 * len(basis.rates))):
         target[given] = target[e] - design[e] @ guess[:, e]

@@ -1,6 +1,7 @@
 """What a field's data say about where to simulate: its boundaries, and its state without the noise."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Domain:
     def __init__(self, field: Field, boundary: str = "auto") -> None:
         if boundary not in BOUNDARIES:
             raise ModelError(f"boundary must be one of {BOUNDARIES}, not {boundary!r}.")
+        field = field.completed
         self.field, self.fixed = field, boundary == "fixed"
         self.grids = [field.grids[axis] for axis in field.space]
         self.survey = survey(field.values, [field.t, *self.grids], precision=1e-4)
@@ -78,6 +80,7 @@ class Domain:
         """For each row of `sigma` (draw, field), what such noise leaves in a smoothed start."""
         spread = np.linalg.norm(self._time_weights(np.array([time]))) * sigma
         noise = rng.standard_normal((*sigma.shape, *map(len, self.grids)))
+        noise *= self._inflation[:, np.abs(self.field.t - time).argmin()] if self.field.excess else 1.0
         return self._smooth_space(noise) * spread.reshape(*sigma.shape, *[1] * len(self.grids))
 
     def edge_values(self, pinned: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +93,16 @@ class Domain:
         """What noise of size `sigma` (field) leaves in the boundary values that come from the data."""
         if self.fixed or not pinned.any():
             return 0.0
-        return sigma[:, None] * self._smooth_edges(rng.standard_normal(self.field.values.shape), pinned)
+        noise = rng.standard_normal(self.field.values.shape) * (self._inflation if self.field.excess else 1.0)
+        return sigma[:, None] * self._smooth_edges(noise, pinned)
+
+    @cached_property
+    def _inflation(self) -> np.ndarray:
+        """The factor (field, t, x[, y]) by which blank cells magnify the noise."""
+        inflation = np.ones(self.field.values.shape)
+        for k, name in enumerate(self.field.names):
+            inflation[k] = np.sqrt(1 + self.field.excess.get(name, 0.0) / self.survey.sigma[k] ** 2)
+        return inflation
 
     @property
     def _edge_times(self) -> np.ndarray:

@@ -33,23 +33,24 @@ class Lines:
 
     Attributes:
         terms: The terms that any draw uses.
+        jets: The fields and those of their derivatives that these terms use, without the inputs.
         points: Along each axis, how many points are simulated.
         pins: How many of those are given at each end.
     """
 
     def __init__(self, basis: FieldBasis, xi: np.ndarray, domain: Domain) -> None:
         self.terms = np.flatnonzero(xi.any(axis=(0, 2)))
-        self.basis = FieldBasis(
-            basis.states, basis.space, tuple(basis.terms[i] for i in self.terms), basis.allowed[self.terms]
-        )
+        self.basis = basis.subset(self.terms)
+        self.jets = {name: jet for name, jet in self.basis.jets.items() if jet.field < len(basis.states)}
+        orders = np.max([jet.orders for jet in self.jets.values()], axis=0).tolist()
         self._linear = {
             term: next(iter(poly.items()))
             for term, poly in zip(self.terms, self.basis.polynomials, strict=True)
-            if poly and len(poly) == 1 and len(next(iter(poly))) == 1
+            if poly and len(poly) == 1 and next(iter(poly)) in [(jet,) for jet in self.jets.values()]
         }
         self.points = [period or len(grid) for period, grid in zip(domain.periods, domain.grids, strict=True)]
         self.pins, self.axes = [], []
-        for axis, (grid, order) in enumerate(zip(domain.grids, self.basis.orders, strict=True)):
+        for axis, (grid, order) in enumerate(zip(domain.grids, orders, strict=True)):
             if domain.periods[axis] or order == 0:
                 self.pins.append(0)
                 self.axes.append(_periodic_axis(self.points[axis], grid[1] - grid[0], order))

@@ -1,6 +1,7 @@
 """Simulate partial differential equations on the grid of the field that they were fitted to."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...library.field.library import FieldBasis
 from ...numerics.devices import simulating
 from ..arguments import output_times
 from .domain import Domain
+from .inputs import InputTable, input_tables
 from .lines import Lines
 
 MAX_OUTPUT = 250_000_000  # Values in one result: 2 GB.
@@ -22,6 +24,7 @@ def simulate_equations(
     xi: np.ndarray,
     t: Any,
     x0: Any = None,
+    inputs: Mapping[str, Any] | None = None,
     *,
     field: Field | None,
     boundary: str = "auto",
@@ -32,6 +35,7 @@ def simulate_equations(
 
     Args:
         x0: The fields at `t[0]`, as an array or by name. `None` starts from the smoothed data.
+        inputs: Known fields to use in place of the data's; see `input_tables`.
         field: The data, which give the grid.
         boundary: "periodic"; "data" for the measured boundary values; "fixed" to hold those of the start; or
             "auto", which is periodic along the axes where the data are, and "data" along the others.
@@ -44,7 +48,8 @@ def simulate_equations(
         first, start = domain.measured_start(times[0])
     else:
         first, (start, bare) = times[0], domain.given_start(x0)
-    path = simulate_fields(basis, xi[None], start[None], first, times, domain, rtol, max_steps)[0]
+    tables = input_tables(basis, xi[None], domain.field, inputs, first, times)
+    path = simulate_fields(basis, xi[None], start[None], first, times, domain, tables, rtol, max_steps)[0]
     if (lost := times[np.isnan(path.reshape(len(times), -1)[:, 0])]).size:
         message = f"The solution blows up, or needs over max_steps, by t = {lost[0]:g}, and is NaN from there."
         warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -66,6 +71,7 @@ def simulate_fields(
     first: float,
     t: np.ndarray,
     domain: Domain,
+    inputs: Mapping[str, InputTable],
     rtol: float,
     max_steps: int,
     noise: tuple[np.ndarray, np.random.Generator] | None = None,
@@ -85,7 +91,7 @@ def simulate_fields(
     from .solver import Layout, Setting, solve
 
     lines = Lines(basis, xi, domain)
-    layout = Layout(lines.basis.terms, tuple(lines.basis.jets.items()), tuple(lines.pins))
+    layout = Layout(lines.basis.terms, tuple(lines.jets.items()), tuple(lines.pins))
     simulated = tuple(map(slice, lines.points))
     pinned = np.zeros(starts.shape[2:], dtype=bool)
     pinned[simulated] = True
@@ -94,11 +100,13 @@ def simulate_fields(
     _warn_beyond_data(domain, edges, times)
     points = np.ix_(*(grid[free] for grid, free in zip(domain.grids, lines.free, strict=True)))
     coordinates = dict(zip(basis.space, points, strict=True))
-    shared = Setting(None, None, None, lines.axes, coordinates, np.flatnonzero(pinned[simulated]), edge_times, edges)
+    tables = {name: (table.times, table.values[:, *lines.free]) for name, table in inputs.items()}
+    shared = Setting(None, None, None, lines.axes, coordinates, np.flatnonzero(pinned[simulated]), edge_times, edges, tables)
     scales = _scales(starts[0], domain.field)
     # The error estimate cannot see forcing that depends on time alone, so steps then follow the data's.
     forced = pinned.any() or any("t" in symbols_in(term) for term in layout.terms)
     longest = np.median(np.diff(domain.field.t)) if forced else np.ptp(times)
+    longest = min([longest, *(np.median(np.diff(own)) for own, _ in tables.values() if len(own) > 1)])
     whole_grid: Any = np.ix_(*(np.arange(len(grid)) % n for grid, n in zip(domain.grids, lines.points, strict=True)))
     later = t > first
     with simulating(int(np.prod(lines.points))):

@@ -23,7 +23,10 @@ class Layout(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """The arrays of one simulation. `edges` (time, field, point) go to the flat indices `pinned`."""
+    """The arrays of one simulation. `edges` (time, field, point) go to the flat indices `pinned`.
+
+    `inputs` holds times, and values (time, x[, y]) at the free points, for each input and its derivatives.
+    """
 
     xi: Any
     rates: Any
@@ -33,6 +36,7 @@ class Setting(NamedTuple):
     pinned: Any
     edge_times: Any
     edges: Any
+    inputs: dict[str, tuple[Any, Any]]
 
 
 def _apply(matrix: Any, values: Any, axis: int) -> Any:
@@ -99,8 +103,18 @@ def _derivatives(t: Any, free: Any, setting: Setting, layout: Layout) -> dict[st
     return values
 
 
+def _interpolated(t: Any, times: Any, values: Any) -> Any:
+    """The cubic through the four nearest samples, held beyond the first and the last."""
+    count, t = min(len(times), 4), jnp.clip(t, times[0], times[-1])
+    rows = jnp.clip(jnp.searchsorted(times, t, method="compare_all") - 2, 0, len(times) - count) + jnp.arange(count)
+    near, own = times[rows], jnp.eye(count, dtype=bool)
+    weights = jnp.where(own, 1.0, (t - near) / jnp.where(own, 1.0, near[:, None] - near)).prod(axis=1)
+    return jnp.tensordot(weights, values[rows], 1)
+
+
 def _velocity(layout: Layout, t: Any, free: Any, setting: Setting) -> Any:
     values = _derivatives(t, free, setting, layout) | setting.coordinates | {"t": t}
+    values |= {name: _interpolated(t, *table) for name, table in setting.inputs.items()}
     weights = setting.xi.reshape(*setting.xi.shape, *[1] * len(layout.pins))
     return sum((weights[i] * evaluate(term, jnp, values) for i, term in enumerate(layout.terms)), jnp.zeros_like(free))
 

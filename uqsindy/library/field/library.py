@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from ...data.checks import check_whole
 from ...data.field import Field
 from ...errors import ModelError
+from ...numerics.stencils import along
 from .. import expressions
 from ..basis import collect, libraries_by_equation
 from ..expressions import Expression, name_of, symbols_in
@@ -40,6 +41,7 @@ class PDELibrary(Library):
 
     For one field, `PDELibrary(2, 2)` holds `1`, `u`, `u**2`, their products with `u_x` and `u_xx`, and
     `u*u_xx + u_x**2`, which is ½ ∂ₓₓ u². A derivative of a monomial is always named by its product rule.
+    Inputs count as fields here.
 
     Args:
         degree: The highest degree of a monomial.
@@ -60,8 +62,9 @@ class PDELibrary(Library):
         if not space:
             raise ModelError("PDELibrary needs a Field. For a time series use Polynomial, Fourier or Terms.")
         plain, *derivatives = derivative_orders(len(space), self.order)
-        fields = [Jet(k, plain) for k in range(len(scope.states))]
-        check_size(math.comb(len(fields) + self.degree, self.degree) * (1 + len(derivatives)), len(fields))
+        names = (*scope.states, *scope.inputs)
+        fields = [Jet(k, plain) for k in range(len(names))]
+        check_size(math.comb(len(fields) + self.degree, self.degree) * (1 + len(derivatives)), len(scope.states))
         monomials = [m for n in range(self.degree + 1) for m in itertools.combinations_with_replacement(fields, n)]
         polys: list[Poly] = [{monomial: 1.0} for monomial in monomials]
         for orders in derivatives:
@@ -70,20 +73,23 @@ class PDELibrary(Library):
             # A monomial's first derivative is a sum of the products above, and would be there twice.
             if sum(orders) > 1 or not self.products:
                 polys += [differentiate(monomial, orders) for monomial in monomials if len(monomial) > 1]
-        jets = jets_by_name(scope.states, space)
+        jets = jets_by_name(names, space)
         return [as_expression(poly, jets) for poly in polys]
 
 
 @dataclass(frozen=True, eq=False)
 class FieldBasis:
-    """The candidate terms for the fields `states` over the axes `space`; `allowed` is (term, equation)."""
+    """The candidate terms for the fields `states` over the axes `space`; `allowed` is (term, equation).
+
+    Jets count the `inputs` after the fields.
+    """
 
     states: tuple[str, ...]
     space: tuple[str, ...]
     terms: tuple[Expression, ...]
     allowed: np.ndarray
+    inputs: tuple[str, ...] = ()
 
-    inputs: ClassVar[tuple[str, ...]] = ()
     parameters: ClassVar[tuple[str, ...]] = ()
     hidden: ClassVar[tuple[str, ...]] = ()
     rates: ClassVar[Mapping[str, str]] = {}
@@ -98,7 +104,7 @@ class FieldBasis:
     def jets(self) -> dict[str, Jet]:
         """The fields, and the derivatives that the terms use, by name."""
         used = {name for term in self.terms for name in symbols_in(term)} | set(self.states)
-        return {name: jet for name, jet in jets_by_name(self.states, self.space).items() if name in used}
+        return {name: jet for name, jet in jets_by_name((*self.states, *self.inputs), self.space).items() if name in used}
 
     @cached_property
     def polynomials(self) -> tuple[Poly | None, ...]:
@@ -128,11 +134,16 @@ class FieldBasis:
         """The highest order of derivative along each space axis."""
         return tuple(map(max, zip(*(jet.orders for jet in self.jets.values()), strict=True)))
 
+    def subset(self, terms: np.ndarray) -> "FieldBasis":
+        """The basis of the terms at these positions."""
+        return replace(self, terms=tuple(self.terms[i] for i in terms), allowed=self.allowed[terms])
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values and arrays, for storage."""
         return {
             "states": list(self.states),
             "space": list(self.space),
+            "inputs": list(self.inputs),
             "names": list(self.names),
             "allowed": self.allowed,
         }
@@ -140,26 +151,58 @@ class FieldBasis:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "FieldBasis":
         """The inverse of `to_dict`."""
-        terms = tuple(map(parse, stored["names"]))
-        return cls(tuple(stored["states"]), tuple(stored["space"]), terms, np.asarray(stored["allowed"], dtype=bool))
+        terms, allowed = tuple(map(parse, stored["names"])), np.asarray(stored["allowed"], dtype=bool)
+        return cls(tuple(stored["states"]), tuple(stored["space"]), terms, allowed, tuple(stored.get("inputs", ())))
 
 
 def resolve_field(library: Any, field: Field) -> FieldBasis:
     """Make a library, or a dict of libraries by equation, concrete for a field.
 
-    `None` is `PDELibrary(3, 4)` for one field in one dimension, and `PDELibrary(3, 2)` otherwise.
+    `None` is `PDELibrary(3, 4)` for one field in one dimension, and `PDELibrary(3, 2)` otherwise; with inputs, the
+    degree is 2 beyond two names in all.
     """
     if library is None:
-        library = PDELibrary(3, 4 if len(field.names) == len(field.space) == 1 else 2)
+        count = len(field.names) + len(field.inputs)
+        library = PDELibrary(2 if field.inputs and count > 2 else 3, 4 if count == len(field.space) == 1 else 2)
     libraries = libraries_by_equation(library, field.names, {})
-    return _resolved(tuple(libraries.items()), field.space)
+    basis = _resolved(tuple(libraries.items()), field.space, field.input_names)
+    return _without_idle_terms(basis, field) if field.inputs else basis
+
+
+def _without_idle_terms(basis: FieldBasis, field: Field) -> FieldBasis:
+    """Leave out terms that are zero, or that repeat a shorter one, because a derivative of an input is zero."""
+    inputs = dict(enumerate(field.completed.inputs.values(), start=len(field.names)))
+    zero = {jet for jet in basis.jets.values() if jet.field in inputs and _vanishes(inputs[jet.field], jet, field)}
+    polys = {i: poly for i, poly in enumerate(basis.polynomials) if poly}
+    left = {i: frozenset(m for m in poly if zero.isdisjoint(m)) for i, poly in polys.items()}
+
+    def idle(i: int) -> bool:
+        shorter = (j for j in polys if polys[j].keys() == left[i] and (basis.allowed[j] >= basis.allowed[i]).all())
+        return not left[i] or (len(left[i]) < len(polys[i]) and any(True for _ in shorter))
+
+    if not (kept := [i for i in range(len(basis.terms)) if i not in polys or not idle(i)]):
+        raise ModelError("Every term of the library is zero on these inputs. Add terms that are not.")
+    return basis.subset(np.array(kept))
+
+
+def _vanishes(values: np.ndarray, jet: Jet, field: Field) -> bool:
+    """Whether nothing is left of an input once the polynomials that this derivative removes are taken out."""
+    rest = values
+    for axis, (name, order) in enumerate(zip(field.space, jet.orders, strict=True), start=1):
+        grid = field.grids[name]
+        if order and values.shape[axis] == 1:
+            return True
+        if order:
+            frame = np.linalg.qr(np.vander((grid - grid.mean()) / np.ptp(grid), order))[0]
+            rest = rest - along(frame, along(frame.T, rest, axis), axis)
+    return bool(np.abs(rest).max() <= 1e-10 * np.abs(values).max())
 
 
 @lru_cache(maxsize=16)
-def _resolved(by_equation: tuple[tuple[str, Library], ...], space: tuple[str, ...]) -> FieldBasis:
+def _resolved(by_equation: tuple[tuple[str, Library], ...], space: tuple[str, ...], inputs: tuple[str, ...]) -> FieldBasis:
     libraries = dict(by_equation)
     names = tuple(libraries)
-    scope = Scope(names, others=("t", *space, *jets_by_name(names, space)))
+    scope = Scope(names, inputs, others=("t", *space, *jets_by_name((*names, *inputs), space)))
     if merged_parameters(list(libraries.values())):
         raise ModelError("Terms for a Field cannot have unknown inner parameters. Write their values into the terms.")
     terms, allowed = collect(libraries, scope)
@@ -169,4 +212,4 @@ def _resolved(by_equation: tuple[tuple[str, Library], ...], space: tuple[str, ..
             "Lower the degree or order, or use PDELibrary(..., products=False)."
         )
     allowed.flags.writeable = False
-    return FieldBasis(names, space, terms, allowed)
+    return FieldBasis(names, space, terms, allowed, inputs)

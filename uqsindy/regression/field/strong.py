@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...data.field import Field
+from ...errors import DataError
 from ...library.field.library import FieldBasis
 from ...numerics.smoothing import Smoother, survey
 from ...numerics.stencils import along_each, derivative_matrix, quickest
@@ -29,13 +30,15 @@ class StrongFieldSystem(System):
 
     def __init__(self, field: Field, basis: FieldBasis, derivative: Derivative | None, rows: int) -> None:
         require_room(field, basis)
+        field = field.completed
         # Initial transients and boundary layers would call for more detail, and so more noise, than the rest.
         inside = [slice(int(_MARGIN * n), n - int(_MARGIN * n)) for n in field.values.shape[1:]]
         self._grids = [grid[part] for grid, part in zip(field.grids.values(), inside, strict=True)]
-        self._fields, self._orders = field.values[:, *inside], (1, *basis.orders)
-        self._survey = survey(self._fields, self._grids, precision=3e-4)
+        self._fields, self._orders = field.with_inputs[:, *inside], (1, *basis.orders)
+        self._survey = survey(self._fields, self._grids, 3e-4, field.exact)
         self._kept = _subgrid([len(grid) for grid in self._grids], rows)
         self._points = [grid[indices] for grid, indices in zip(self._grids, self._kept, strict=True)]
+        _refuse_holes(field, self._survey.sigma)
         self.basis, self._smooths = basis, derivative is None
         first = self._build(self._by_stencils(derivative) if derivative else self._by_splines(_DETAIL[0]))
         self._built = {_DETAIL[0]: first}
@@ -92,6 +95,16 @@ class StrongFieldSystem(System):
         return lambda field, wanted: [
             along_each([m[d] for m, d in zip(matrices, each, strict=True)], field) for each in wanted
         ]
+
+
+def _refuse_holes(field: Field, sigma: np.ndarray) -> None:
+    """Rows of equal weight can bear blanks only where filling them costs about as much as the noise does."""
+    for name, noise, values in zip(field.names, sigma, field.values, strict=False):
+        if np.mean(field.excess.get(name, 0.0)) > max(4 * noise**2, _TOLERANCE**2 * values.var()):
+            raise DataError(
+                f"The blank cells of {name} are too many or too close together for derivatives at points. "
+                'Use form="weak", which weights them, or crop the field to where it was measured.'
+            )
 
 
 def _columns(basis: FieldBasis, symbols: dict[str, np.ndarray]) -> np.ndarray:

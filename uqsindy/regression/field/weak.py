@@ -12,7 +12,7 @@ from ...library.expressions import symbols_in
 from ...library.field.algebra import Jet, Monomial, unbiased
 from ...library.field.library import FieldBasis
 from ...numerics.noise import relative_variance
-from ...numerics.smoothing import LARGE_GRID, Smoother, coarsen, survey
+from ...numerics.smoothing import LARGE_GRID, Smoother, coarse_variance, coarsen, survey
 from ..noisy import NoisySystem, RowNoise, spread
 from ..sparse.solvers import Solver
 from ..system import Solution
@@ -37,8 +37,15 @@ class WeakFieldSystem(NoisySystem):
 
     def __init__(self, field: Field, basis: FieldBasis) -> None:
         require_room(field, basis)
-        found = survey(field.values, list(field.grids.values()), 1e-3 if field.values[0].size > LARGE_GRID else 1e-5)
-        values, self._grids, self._noise = coarsen(field.values, list(field.grids.values()), found)
+        field, grids = field.completed, list(field.grids.values())
+        values = field.with_inputs
+        found = survey(values, grids, 1e-3 if values[0].size > LARGE_GRID else 1e-5, field.exact)
+        values, self._grids, self._noise = coarsen(values, grids, found)
+        self.overstates_noise = bool(field.excess)  # Filling magnifies only the smoother part of the noise.
+        self._excess = [
+            coarse_variance(field.excess[name], values.shape[1:]) if name in field.excess and not exact else 0.0
+            for name, exact in zip((*field.names, *field.inputs), field.exact, strict=True)
+        ]
         orders = (1, *(max(order, 1) for order in basis.orders))
         pieces = [
             min(max(size, 12), (len(g) - 1) / 2, self.most_pieces)
@@ -47,7 +54,7 @@ class WeakFieldSystem(NoisySystem):
         self._counts, self._orders = affordable(pieces, orders), orders
         # Smoothing must pass all that the test functions see, or remove noise that the covariance expects.
         self._smoother = Smoother(self._grids, _UNDERSMOOTHING * np.maximum(found.sizes, self._counts) + 3, orders)
-        self.basis, self.sigma = basis, found.sigma
+        self.basis, self.sigma = basis, found.sigma[: len(basis.states)]
         self._plain, self._rate = (0,) * len(orders), (1,) + (0,) * len(basis.space)
         self._measured = self._version(values)
         self._cleaned: dict[int, Ingredients] = {}
@@ -63,7 +70,7 @@ class WeakFieldSystem(NoisySystem):
         """Switch to test functions that are so many times wider, and give their design and targets."""
         counts = [max(round(count / widening), min(count, 8)) for count in self._counts]
         self._tests = SeparableTests(self._grids, counts, self._orders)
-        targets = np.array([self._tests.integrate(each, self._rate) for each in self._measured.values])
+        targets = np.array([self._tests.integrate(u, self._rate) for u in self._measured.values[: len(self.sigma)]])
         return self._design(self._measured, np.arange(len(self.basis.terms))), targets
 
     def solve_all(self, solver: Solver) -> dict[int, Solution]:
@@ -86,6 +93,8 @@ class WeakFieldSystem(NoisySystem):
     def _local_variance(self, field: int) -> Any:
         """One field's noise variance: a number, or an array where it clearly depends on the field's value."""
         values, noise = self._measured.values[field], self._noise[field]
+        if field >= len(self.basis.states):
+            return noise**2
         smooth = self._measured.symbols[self.basis.states[field]]
         # Only a residual that is mostly noise says how the noise varies.
         if not 0.2 * noise < (residual := values - smooth).std() < 1.2 * noise or noise < 1e-3 * values.std():
@@ -173,7 +182,8 @@ class WeakFieldSystem(NoisySystem):
                 # A derivative that happens to vanish counts as that of a wave as long as the domain.
                 signal = np.linalg.norm(self._tests.integrate(values, orders)) + plain / np.ptp(self._grids[axis]) ** n
                 levels.append((orders, noise * rate / signal))
-        return [(orders, orders, level, level) for orders, level in levels]
+        inflation = 1 + self._excess[equation] / noise**2
+        return [(orders, orders, level**2, inflation) for orders, level in levels]
 
     def row_noise(self, equation: int, xi: np.ndarray | None) -> RowNoise:
         """The covariance is linearised at the cleaned fields, which are independent of the residual."""
@@ -182,7 +192,7 @@ class WeakFieldSystem(NoisySystem):
             return RowNoise(self._tests.covariance(self._typical_noise(equation)), lambda _: self.design)
         parts = {key: -h for key, h in self._sensitivities(self._cleaned.get(equation, self._measured), xi).items()}
         parts[equation, self._rate] = 1.0
-        deviations = [np.sqrt(variance) for variance in self._variances]
+        deviations = [np.sqrt(own + excess) for own, excess in zip(self._variances, self._excess, strict=True)]
         parts = {(k, orders): deviations[k] * h for (k, orders), h in parts.items()}
         pairs = [(a, b, f, g) for (k, a), f in parts.items() for (j, b), g in parts.items() if j == k]
 

@@ -1,5 +1,6 @@
 """Forecasts of fields: one simulation for each of some posterior draws."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 
 from ...dynamics.arguments import output_times
 from ...dynamics.field.domain import Domain
+from ...dynamics.field.inputs import input_tables
 from ...dynamics.field.simulate import check_output, simulate_fields
 from ..draws import thin
 from .forecast import Forecast
@@ -27,7 +29,7 @@ class FieldForecast(Forecast):
         from ...plots.fields import FieldPanels, plot_fields
 
         t, data = self.draws["time"].values, self._observed_at_forecast_times()
-        seen = np.flatnonzero(np.isfinite(data.reshape(len(t), -1)[:, 0]))
+        seen = np.flatnonzero(np.isfinite(data.reshape(len(t), -1)).any(axis=1))
         index = int(np.abs(t - time).argmin()) if time is not None else seen[-1] if seen.size else len(t) - 1
         moment = Forecast(self.draws[:, [index]], lambda: self.measurements[:, [index]])
         band, noisy = (moment.band(prob, noise).values[:, 0] for noise in (False, True))
@@ -51,6 +53,7 @@ def predict_field(
     t: Any,
     *,
     x0: Any = None,
+    inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
     draws: int | None = None,
     boundary: str = "auto",
@@ -73,11 +76,12 @@ def predict_field(
         starts = start + domain.start_errors(first, sigma, rng)
     else:
         first, starts = times[0], np.repeat(domain.given_start(x0)[0][None], len(xi), axis=0)
-    paths = simulate_fields(model.basis, xi, starts, first, times, domain, rtol, max_steps, (sigma, rng))
+    tables = input_tables(model.basis, xi, domain.field, inputs, first, times)
+    paths = simulate_fields(model.basis, xi, starts, first, times, domain, tables, rtol, max_steps, (sigma, rng))
     coords = {"draw": picked["draw"].values, "time": times, "state": list(field.names)}
     states = xr.DataArray(paths, coords | {axis: field.grids[axis] for axis in field.space}, (*coords, *field.space))
 
     def measure() -> xr.DataArray:
         return states.copy(data=np.moveaxis(add_noise(model, np.moveaxis(paths, 2, -1), sigma, rng), -1, 2))
 
-    return FieldForecast(states, measure, field.to_xarray() if x0 is None else None)
+    return FieldForecast(states, measure, field.to_xarray() if x0 is None and not inputs else None)
