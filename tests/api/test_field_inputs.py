@@ -26,7 +26,9 @@ def test_a_known_velocity_gets_no_equation(form, blank, level):
 
 def test_a_velocity_that_was_measured_with_noise_and_blanks():
     v = FIELD.inputs["v"] + np.random.default_rng(2).normal(0, 0.02, FIELD.inputs["v"].shape)
-    field = uq.Field({"r": noisy(FIELD, 0.02).values[0]}, **FIELD.grids, inputs={"v": np.where(SCATTERED[0], np.nan, v)})
+    field = uq.Field(
+        {"r": noisy(FIELD, 0.02).values[0]}, **FIELD.grids, inputs={"v": np.where(SCATTERED[0], np.nan, v)}
+    )
     equations = uq.sindy(field)
     assert_equations(equations, TRANSPORT, rtol=0.02)
     assert np.std(equations.simulate(field.t) - FIELD.values.swapaxes(0, 1)) < 0.03 * FIELD.values.std()
@@ -40,7 +42,7 @@ def test_derivatives_that_vanish_give_no_terms():
     assert not {"v_x", "r*v_x", "r*v_xx + v*r_xx + 2*r_x*v_x"} & set(equations.basis.names)
 
 
-@pytest.mark.parametrize("where", [np.s_[:, 30:60, 60:110], np.s_[:, :, 70:100], np.s_[:, ::3]])
+@pytest.mark.parametrize("where", [np.s_[:, 30:60, 60:110], np.s_[:, :, 70:100], np.s_[:, 1::3]])
 @pytest.mark.parametrize("level", [0, 0.05])
 def test_holes_and_lost_frames(where, level):
     field = noisy(known.burgers(), level)
@@ -93,5 +95,5 @@ def test_a_posterior_forecasts_and_is_saved(tmp_path):
     np.testing.assert_array_equal(forecast.draws, posterior.predict(later, inputs={"v": wind}, draws=40).draws)
     truth = transported(t=np.r_[0, later]).values[0, 1:]
     lower, upper = forecast.band(0.9).values[:, :, 0]
-    assert 0.7 < np.mean((lower < truth) & (truth < upper))
+    assert np.mean((lower < truth) & (truth < upper)) > 0.7
     assert np.std(forecast.median[:, 0] - truth) < 0.05 * truth.std()

@@ -66,7 +66,10 @@ class Field:
         for axis, grid in enumerate(grids.values(), start=1):
             if (np.diff(grid) < 0).any():
                 self.values = self.values.take(np.argsort(grid), axis=axis)
-                self.inputs = {k: v.take(np.argsort(grid), axis - 1) if v.shape[axis - 1] > 1 else v for k, v in self.inputs.items()}
+                self.inputs = {
+                    k: v.take(np.argsort(grid), axis - 1) if v.shape[axis - 1] > 1 else v
+                    for k, v in self.inputs.items()
+                }
         self.values.flags.writeable = False
         self.grids = {axis: _unrounded(np.sort(grid)) for axis, grid in grids.items()}
 
@@ -119,7 +122,15 @@ class Field:
         return [False] * len(self.names) + [1 in values.shape for values in self.inputs.values()]
 
     @classmethod
-    def from_xarray(cls, data: Any, *, t: str | None = None, x: str | None = None, y: str | None = None, inputs: str | Sequence[str] = ()) -> "Field":
+    def from_xarray(
+        cls,
+        data: Any,
+        *,
+        t: str | None = None,
+        x: str | None = None,
+        y: str | None = None,
+        inputs: str | Sequence[str] = (),
+    ) -> "Field":
         """A field from a DataArray, or several from a Dataset, whatever the order of their dimensions.
 
         `t`, `x` and `y` name the dimensions, and are needed only where those are not called t (or time), x and y.
@@ -226,7 +237,9 @@ def _real_fields(given: Mapping[Any, Any], grids: Mapping[str, np.ndarray]) -> d
         array = values.filled(np.nan) if np.iscomplexobj(values) and np.ma.isMaskedArray(values) else values
         array = np.asarray(array) if np.iscomplexobj(array) or type(array) is np.ndarray else numbers(array, name)
         _require_shape(name, array.shape, grids)
-        if array.dtype.kind == "c" and not np.nanmax(np.abs(array.imag)) <= _NEGLIGIBLE_IMAGINARY * np.nanstd(array.real):
+        if array.dtype.kind == "c" and not np.nanmax(np.abs(array.imag)) <= _NEGLIGIBLE_IMAGINARY * np.nanstd(
+            array.real
+        ):
             blanks = np.where(np.isnan(array), np.nan, 0.0)
             fields += [(f"{name}_re", array.real + blanks), (f"{name}_im", array.imag + blanks)]
         else:

@@ -76,9 +76,7 @@ class Equations:
         if self._is_field:
             from .field.simulate import simulate_equations
 
-            if inputs:
-                raise ModelError("Equations for fields take no inputs. Leave inputs= out.")
-            return simulate_equations(self.basis, self.xi, t, x0, field=self.data, **options)
+            return simulate_equations(self.basis, self.xi, t, x0, inputs, field=self.data, **options)
         t, start = output_times(t), start_state(self.basis, x0)
         forcing = input_series(self.basis, self._fitted_inputs() if inputs is None else inputs, t)
 

@@ -14,6 +14,7 @@ _MOST_ROUNDS = 12  # Of estimating the spectrum and filling in turn.
 _STEPS = 60  # Of conjugate gradients. They leave large holes unfinished, which the simulated errors then show.
 _PRECISION = 1e-5  # Of the field's spread: less noise than this is not sought.
 _LONGEST_DENSE_AXIS = 600
+_DISTRUST = 30
 
 
 class Filled(NamedTuple):
@@ -99,7 +100,10 @@ def fill_blanks(values: np.ndarray, grids: Sequence[np.ndarray]) -> Filled:
     kept = max(np.sum(signal / power), 1.0)
     width = max((blank.size / kept) ** (1 / blank.ndim), 2.0)
     coverage = ndimage.gaussian_filter(1.0 - blank, width).clip(0.02)
-    excess = variance * (1 / coverage - coverage) + blank * blank.size / kept * ndimage.uniform_filter(missed**2, 5)
+    bias = blank.size / kept * ndimage.uniform_filter(missed**2, 5).clip(0)
+    # A hole may hide the liveliest part of the field, so where the filling misses at all it is hardly trusted.
+    bias *= 1 + np.minimum(_DISTRUST * bias / variance, _DISTRUST**2)
+    excess = variance * (1 / coverage - coverage) + blank * bias
     return Filled(np.where(blank, mean + scale * (field + noise), values), scale**2 * excess)
 
 

@@ -51,7 +51,9 @@ class Survey:
         return [risk for risk, _ in self._fits]
 
 
-def survey(values: np.ndarray, grids: Sequence[np.ndarray], precision: float = 1e-5, exact: Sequence[bool] = ()) -> Survey:
+def survey(
+    values: np.ndarray, grids: Sequence[np.ndarray], precision: float = 1e-5, exact: Sequence[bool] = ()
+) -> Survey:
     """Measure the noise and the detail in values (field, *grids).
 
     Detail is resolved as if there were noise of at least `precision` standard deviations. Fields that are

@@ -25,6 +25,7 @@ class WhitenedSystem:
         rate: (equation,) the root mean square of the time derivative.
         size: (term,) the spread of each term.
         guess: (term, equation) the sparse fit at which the covariance is frozen.
+        misfit: (equation,) the share of the time derivative that it leaves, where that is far more than noise.
     """
 
     design: np.ndarray
@@ -33,6 +34,7 @@ class WhitenedSystem:
     rate: np.ndarray
     size: np.ndarray
     guess: np.ndarray
+    misfit: np.ndarray
 
     def to_dict(self) -> dict[str, Any]:
         """The arrays by name, for storage."""
@@ -41,6 +43,7 @@ class WhitenedSystem:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "WhitenedSystem":
         """The inverse of `to_dict`."""
+        stored = {"misfit": np.zeros(len(stored["sigma"])), **stored}
         return cls(**{each.name: np.asarray(stored[each.name], dtype=float) for each in fields(cls)})
 
 
@@ -57,14 +60,16 @@ def whitened_system(data: Any, basis: Any, form: str = "weak") -> WhitenedSystem
     target = np.zeros(system.targets.shape)
     for e, solution in solutions.items():
         design[e][:, solution.terms], target[e] = _tempered(solution)
-        if system.overstates_noise and 0.25 < (variance := np.mean(solution.residual**2)) < 1:
-            design[e], target[e] = design[e] / np.sqrt(variance), target[e] / np.sqrt(variance)
+        if system.overstates_noise:
+            target[e] = _with_full_noise(design[e][:, solution.terms], target[e])
     # A given equation x' = x_t has nothing to fit. The residual of x'' speaks for the noise in x.
     for given, e in enumerate(range(len(basis.rates), 2 * len(basis.rates))):
         target[given] = target[e] - design[e] @ guess[:, e]
     sigma = system.sigma
     rate = np.where(system.rate > 0, system.rate, 1.0)
-    return WhitenedSystem(design * sigma[:, None, None], target * sigma[:, None], sigma, rate, system.size, guess)
+    misfit = np.array([solutions[e].misfit if e in solutions else 0.0 for e in range(len(sigma))])
+    design, target = design * sigma[:, None, None], target * sigma[:, None]
+    return WhitenedSystem(design, target, sigma, rate, system.size, guess, misfit)
 
 
 def _fair_to_ties(solution: Solution) -> np.ndarray:
@@ -79,6 +84,18 @@ def _fair_to_ties(solution: Solution) -> np.ndarray:
     return design
 
 
+def _with_full_noise(design: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Raise to variance one the part of the target that no term explains, which alone tells the noise level."""
+    rest = _unexplained(design, target)
+    variance = rest @ rest / max(len(rest) - design.shape[1], 1)
+    return target + rest * (variance**-0.5 - 1) if 0.1 < variance < 1 else target
+
+
+def _unexplained(design: np.ndarray, values: np.ndarray) -> np.ndarray:
+    scaled = design / np.linalg.norm(design, axis=0).clip(1e-300)
+    return values - scaled @ np.linalg.lstsq(scaled, values, rcond=1e-10)[0]
+
+
 def _tempered(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     """Weaken what the rows say about ξ where the misfit is not noise, as the deterministic evidence does.
 
@@ -89,8 +106,7 @@ def _tempered(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     excess = problem.variance(squares / problem.lengths[-1] ** 2) / max(squares / problem.rows, 1e-300)
     if excess < 1.2:
         return design, problem.target
-    scaled = design / problem.lengths[:-1]
-    rest = residual - scaled @ np.linalg.lstsq(scaled, residual, rcond=1e-10)[0]
+    rest = _unexplained(design, residual)
     if rest @ rest < 1e-12 * squares:  # With as many terms as rows, nothing is left to set the noise level.
         return design, problem.target
     weight = excess**-0.5

@@ -59,7 +59,9 @@ def _recorded(name: str, field: Field) -> InputTable:
 def _stated(name: str, value: Any, field: Field, first: float, t: np.ndarray) -> InputTable:
     times = t
     if callable(value):
-        count = min(4 * (t.max() - first) / np.median(np.diff(field.t)), _MOST_FUNCTION_VALUES / field.values[0, 0].size)
+        count = min(
+            4 * (t.max() - first) / np.median(np.diff(field.t)), _MOST_FUNCTION_VALUES / field.values[0, 0].size
+        )
         times = np.linspace(first, t.max(), max(int(count), len(t)) + 1)
         value = value(*np.ix_(times, *(field.grids[axis] for axis in field.space)))
     elif isinstance(value, tuple) and len(value) == 2:

@@ -101,7 +101,9 @@ def simulate_fields(
     points = np.ix_(*(grid[free] for grid, free in zip(domain.grids, lines.free, strict=True)))
     coordinates = dict(zip(basis.space, points, strict=True))
     tables = {name: (table.times, table.values[:, *lines.free]) for name, table in inputs.items()}
-    shared = Setting(None, None, None, lines.axes, coordinates, np.flatnonzero(pinned[simulated]), edge_times, edges, tables)
+    shared = Setting(
+        None, None, None, lines.axes, coordinates, np.flatnonzero(pinned[simulated]), edge_times, edges, tables
+    )
     scales = _scales(starts[0], domain.field)
     # The error estimate cannot see forcing that depends on time alone, so steps then follow the data's.
     forced = pinned.any() or any("t" in symbols_in(term) for term in layout.terms)

@@ -104,7 +104,9 @@ class FieldBasis:
     def jets(self) -> dict[str, Jet]:
         """The fields, and the derivatives that the terms use, by name."""
         used = {name for term in self.terms for name in symbols_in(term)} | set(self.states)
-        return {name: jet for name, jet in jets_by_name((*self.states, *self.inputs), self.space).items() if name in used}
+        return {
+            name: jet for name, jet in jets_by_name((*self.states, *self.inputs), self.space).items() if name in used
+        }
 
     @cached_property
     def polynomials(self) -> tuple[Poly | None, ...]:
@@ -199,7 +201,9 @@ def _vanishes(values: np.ndarray, jet: Jet, field: Field) -> bool:
 
 
 @lru_cache(maxsize=16)
-def _resolved(by_equation: tuple[tuple[str, Library], ...], space: tuple[str, ...], inputs: tuple[str, ...]) -> FieldBasis:
+def _resolved(
+    by_equation: tuple[tuple[str, Library], ...], space: tuple[str, ...], inputs: tuple[str, ...]
+) -> FieldBasis:
     libraries = dict(by_equation)
     names = tuple(libraries)
     scope = Scope(names, inputs, others=("t", *space, *jets_by_name((*names, *inputs), space)))
