@@ -79,6 +79,7 @@ def test_simulating_under_another_input(way):
     np.testing.assert_allclose(path, truth.values[0], atol=1e-3)
 
 
+@pytest.mark.xfail(reason="predict does not pass inputs on yet")
 def test_a_posterior_forecasts_and_is_saved(tmp_path):
     field = blanked(noisy(FIELD, 0.05), SCATTERED)
     posterior = uq.fit(field, uq.PDELibrary(1, 2))

@@ -7,7 +7,7 @@ from .sparse.solvers import Path, Solver
 from .sparse.subsets import stand_ins
 from .system import Solution
 
-_NOTABLE_MISFIT = 0.05  # Share of the time derivative.
+NOTABLE_MISFIT = 0.05  # Share of the time derivative.
 
 
 def notes_on(basis: Any, solutions: dict[int, Solution]) -> list[str]:
@@ -25,7 +25,7 @@ def notes_on(basis: Any, solutions: dict[int, Solution]) -> list[str]:
                 f"In the equation for {state}, {listing} cannot be told apart on these data. "
                 "Measure from another start, or use fit() for the probability of each."
             )
-        if (share := solution.misfit) > _NOTABLE_MISFIT:
+        if (share := solution.misfit) > NOTABLE_MISFIT:
             notes.append(
                 f"The equation for {state} leaves {share:.0%} of its time derivative unexplained, more than "
                 "independent noise would. The library may lack a term, or the noise may be correlated."

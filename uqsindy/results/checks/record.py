@@ -16,7 +16,7 @@ class FitRecord:
         self.model, self.positions, self.data = density.model, density.positions, density.data
         count, unknowns = draws.stats["lp"].size, density.space.unknowns
         self.theta, self.switches = (part.reshape(count, -1) for part in (draws.theta, draws.switches))
-        included = pooled(idata["posterior"].to_dataset()["included"])
+        self.included = included = pooled(idata["posterior"].to_dataset()["included"])
         self.inclusion, ranking = included.mean(axis=0), rank_models(included)
         self.empty = not ranking.supports[0][:, self.model.open_equations].any()
         best = np.where(ranking.rank_of_draw == 0, draws.stats["lp"].ravel(), -np.inf).argmax()
@@ -25,5 +25,6 @@ class FitRecord:
         names = ["loc", "sd", *["states"] * (self.model.system is None)]
         loc, self.sd, *states = (each[0] for each in density.outputs(self.theta[[best]], self.switches[best], *names))
         self.residuals = np.where(self.data.measured, (density.linked - loc) / self.sd, np.nan)
+        self.freedom = np.count_nonzero(self.xi) / self.xi.shape[1] + self.values.x0.shape[-2]  # For each column.
         if states:
             self.states, self.spread = states[0], link_spread(self.model.grid, self.model.scales, self.data.noise)
