@@ -33,11 +33,13 @@ class Reduced(NamedTuple):
         residuals: Arrays (node, row, unknown + 1), each of which gives residuals when it multiplies [δθ, 1].
         response: The same for the best δx.
         volume: Half the log determinant of the states' precision.
+        tied: True at the nodes that have a defect.
     """
 
     residuals: list[np.ndarray]
     response: np.ndarray
     volume: float
+    tied: np.ndarray
 
     def system(self, nodes: slice = slice(None)) -> np.ndarray:
         """[root, target], for which these nodes cost ½‖root δθ - target‖² and a constant."""
@@ -74,4 +76,4 @@ def eliminate(defects: Defects, precision: np.ndarray, pull: np.ndarray, rows: R
     held[..., -1] -= pull / np.sqrt(precision)
     slack[1:] -= back[1:] @ response[:-1]
     seen = [] if rows is None else [rows.design @ response - rows.target]
-    return Reduced([held, slack, *seen], response, float(np.log(factor[0]).sum()))
+    return Reduced([held, slack, *seen], response, float(np.log(factor[0]).sum()), ahead.any(axis=(1, 2)))

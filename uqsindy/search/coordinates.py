@@ -13,7 +13,10 @@ _UNDEFINED = 10
 
 
 class Coordinates:
-    """The unknowns are θ[columns]: the inner parameters and the coefficients, apart from any relaxed spike."""
+    """The unknowns are θ[columns]: the inner parameters and the coefficients, apart from any relaxed spike.
+
+    Where runs differ, `values` and `loc` take them as (run, unknown).
+    """
 
     def __init__(self, model: Model) -> None:
         roles, unknowns = model.positions.roles, model.priors.unknowns
@@ -22,16 +25,29 @@ class Coordinates:
         self._offset, self._inner = unknowns.coefficients.offset, len(roles["parameters"])
         spikes = len(roles["own"]) + np.arange(len(roles["spike"]))
         matrix = block_diag(np.delete(unknowns.coefficients.matrix, spikes, axis=1), np.eye(self._inner))
-        self._matrix = np.roll(matrix, self._inner, axis=1)
+        self.matrix = np.roll(matrix, self._inner, axis=1)
+
+    def free(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value of each unknown's site, and its derivative."""
+        free, slopes = PERCENT * theta, np.full(theta.shape, PERCENT)
+        for i, site in enumerate(self._curved):
+            free[..., i : i + 1], log_slope = site.constrain(np, theta[..., i : i + 1])
+            slopes[..., i : i + 1] = np.exp(log_slope)
+        return free, slopes
+
+    def values(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Ξ and the inner parameters."""
+        flat, cells = self.free(theta)[0] @ self.matrix.T, self._offset.size
+        return self._offset + flat[..., :cells].reshape(*theta.shape[:-1], *self._offset.shape), flat[..., cells:]
 
     def law(self, theta: np.ndarray) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
-        """Ξ and the inner parameters, and their derivative by the unknowns."""
-        free, slopes = PERCENT * theta, np.full(len(theta), PERCENT)
-        for i, site in enumerate(self._curved):
-            free[i : i + 1], log_slope = site.constrain(np, theta[i : i + 1])
-            slopes[i : i + 1] = np.exp(log_slope)
-        flat, cells = self._matrix @ free, self._offset.size
-        return (self._offset + flat[:cells].reshape(self._offset.shape), flat[cells:]), self._matrix * slopes
+        """`values`, and their derivative by the unknowns."""
+        return self.values(theta), self.matrix * self.free(theta)[1]
+
+    def sizes(self, theta: np.ndarray) -> np.ndarray:
+        """The step in each unknown that would change its value by as much again, if that were linear."""
+        free, slopes = self.free(theta)
+        return np.abs(free) / slopes
 
     def coordinates(self, xi: np.ndarray) -> np.ndarray:
         """The unknowns that come closest to a guess at Ξ, with the others at their prior centres."""
@@ -54,7 +70,8 @@ class Coordinates:
         linked = data.readings.linked
         if isinstance(data.observation, Direct):
             return data.nearest_turn(np, path[:, : linked.shape[1]], linked, np.array(data.angles))
-        loc = data.loc(np, self.unlink(path), self.law(theta)[0][1])
+        inner = self.values(theta)[1]
+        loc = data.loc(np, self.unlink(path), inner if theta.ndim == 1 else inner[data.readings.run])
         return np.where(np.isfinite(loc), loc, linked - _UNDEFINED * linked.std(axis=0))
 
     def loc_slopes(
@@ -69,5 +86,5 @@ class Coordinates:
         by_state = [change(nudges * unit, 0) for unit in np.eye(path.shape[1])]
         by_unknowns = np.zeros((*data.y.shape, len(chosen)))
         for i in np.flatnonzero(chosen < self._inner):
-            by_unknowns[..., i] = change(0, _NUDGE * (np.arange(len(theta)) == chosen[i])) / (2 * _NUDGE)
+            by_unknowns[..., i] = change(0, _NUDGE * (np.arange(theta.shape[-1]) == chosen[i])) / (2 * _NUDGE)
         return np.stack(by_state, axis=-1) / (2 * nudges[:, None]), by_unknowns

@@ -20,12 +20,21 @@ _ROBUST_DF = 4
 
 
 class Estimate(NamedTuple):
-    """The states `path` (node, state) on the link's scale, the unknowns, and which of those are present."""
+    """The states `path` (node, state) on the link's scale, the unknowns, and which of those are present.
+
+    Where runs differ, `offsets` (run, unknown) takes the population's unknowns to each run's own.
+    """
 
     path: np.ndarray
     theta: np.ndarray
     support: np.ndarray
     evidence: float = -np.inf
+    offsets: np.ndarray | float = 0.0
+
+    @property
+    def by_run(self) -> np.ndarray:
+        """The unknowns that the path follows: (run, unknown), or (unknown,) where the runs share them."""
+        return self.theta + self.offsets * self.support
 
 
 class Anchors(NamedTuple):
@@ -57,13 +66,23 @@ class Smoother:
     def residuals(self, path: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return self.data.residuals(self.flow.loc(self.data, path, theta), self.sd)
 
-    def cost(self, path: np.ndarray, theta: np.ndarray, arrival: Arrival) -> float:
+    def _unknowns(self, estimate: Estimate) -> np.ndarray:
+        """What a fit moves, each with a standard normal prior."""
+        return np.where(estimate.support & ~(self.positive & (estimate.theta < 0)), estimate.theta, 0)
+
+    def _estimate(self, path: np.ndarray, unknowns: np.ndarray, support: np.ndarray, evidence: float) -> Estimate:
+        return Estimate(path, unknowns, support, evidence)
+
+    def _by_run(self, unknowns: np.ndarray) -> np.ndarray:
+        return unknowns
+
+    def cost(self, path: np.ndarray, unknowns: np.ndarray, arrival: Arrival) -> float:
         """Minus the log density of the path and the unknowns, up to a constant."""
         squares = np.fmin((((path - arrival.path) / self.q) ** 2).sum(axis=1), 1e12)
         df = _ROBUST_DF + path.shape[1]
         defects = df * np.log1p(squares / df).sum() if self.robust else squares.sum()
-        priors = theta @ theta + (self.anchors.precision * (path - self.anchors.centre) ** 2).sum()
-        return float(self.data.penalty(self.residuals(path, theta)).sum() + (defects + priors) / 2)
+        priors = (unknowns**2).sum() + (self.anchors.precision * (path - self.anchors.centre) ** 2).sum()
+        return float(self.data.penalty(self.residuals(path, self._by_run(unknowns))).sum() + (defects + priors) / 2)
 
     def defects(self, path: np.ndarray, arrival: Arrival, chosen: np.ndarray) -> Defects:
         """The linearised defects, whitened. An interval that could not be integrated ties nothing."""
@@ -91,6 +110,18 @@ class Smoother:
             rows = Rows(scale * by_state, with_target(-scale * by_unknowns, score / np.where(root, root, 1)))
         return eliminate(self.defects(path, arrival, chosen), precision, pull, rows)
 
+    def reduced_at(self, estimate: Estimate, chosen: np.ndarray) -> Reduced:
+        path, theta = estimate.path, estimate.by_run
+        return self.reduce(path, theta, self.flow(path, theta, self.steps), chosen)
+
+    def _newton(
+        self, reduced: Reduced, unknowns: np.ndarray, chosen: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """A step in the unknowns, the path's move with it, and the log volume that summing them out costs."""
+        step = np.zeros_like(unknowns)
+        step[chosen], volume = self._step(reduced.system(), unknowns[chosen], self.positive[chosen])
+        return step, reduced.response @ np.append(step[chosen], 1), volume
+
     def _step(self, system: np.ndarray, theta: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, float]:
         """The Gauss-Newton step, with any coefficient that would change sign held at zero."""
         prior, held = with_target(np.eye(len(theta)), -theta), np.zeros(len(theta), bool)
@@ -107,33 +138,34 @@ class Smoother:
 
         The first `held` unknowns stay as they are.
         """
-        path, chosen = estimate.path, np.flatnonzero(estimate.support)[held:]
-        theta = np.where(estimate.support & ~(self.positive & (estimate.theta < 0)), estimate.theta, 0)
-        arrival = self.flow(path, theta, self.steps)
-        cost = self.cost(path, theta, arrival)
+        path, unknowns, support = estimate.path, self._unknowns(estimate), estimate.support
+        arrival, chosen = self.flow(path, self._by_run(unknowns), self.steps), np.flatnonzero(support)[held:]
+        cost = self.cost(path, unknowns, arrival)
         for _ in range(iterations):
             try:
-                reduced = self.reduce(path, theta, arrival, chosen)
+                reduced = self.reduce(path, self._by_run(unknowns), arrival, chosen)
+                step, move, volume = self._newton(reduced, unknowns, chosen)
             except np.linalg.LinAlgError:
-                return Estimate(path, theta, estimate.support)
-            step = np.zeros_like(theta)
-            step[chosen], volume = self._step(reduced.system(), theta[chosen], self.positive[chosen])
-            move, before = reduced.response @ np.append(step[chosen], 1), cost
+                return self._estimate(path, unknowns, support, -np.inf)
+            before = cost
             for share in (1, 0.3, 0.1, 0.02):
-                if better := self._try(path + share * move, theta + share * step, cost + 1e-3):
-                    path, theta, arrival, cost = better
+                if better := self._try(path + share * move, unknowns + share * step, cost + 1e-3):
+                    path, unknowns, arrival, cost = better
                     break
             if before - cost < 0.1:
                 break
-        evidence = self._normalisers(path, theta, estimate.support) - cost - reduced.volume - volume
-        return Estimate(path, theta, estimate.support, evidence if np.isfinite(evidence) else -np.inf)
+        evidence = (
+            self._normalisers(path, self._by_run(unknowns), support, reduced.tied) - cost - reduced.volume - volume
+        )
+        return self._estimate(path, unknowns, support, evidence if np.isfinite(evidence) else -np.inf)
 
-    def _try(self, path: np.ndarray, theta: np.ndarray, to_beat: float) -> tuple[Any, ...] | None:
+    def _try(self, path: np.ndarray, unknowns: np.ndarray, to_beat: float) -> tuple[Any, ...] | None:
         """The trial point if its cost is low enough. A step along a curved valley may refit the states first."""
+        theta = self._by_run(unknowns)
         for last in (False, True):
             arrival = self.flow(path, theta, self.steps)
-            if (cost := self.cost(path, theta, arrival)) < to_beat:
-                return path, theta, arrival, cost
+            if (cost := self.cost(path, unknowns, arrival)) < to_beat:
+                return path, unknowns, arrival, cost
             if not last:
                 try:
                     path = path + self.reduce(path, theta, arrival, np.zeros(0, int)).response[..., 0]
@@ -141,18 +173,23 @@ class Smoother:
                     break
         return None
 
-    def _normalisers(self, path: np.ndarray, theta: np.ndarray, support: np.ndarray) -> float:
+    def _normalisers(self, path: np.ndarray, theta: np.ndarray, support: np.ndarray, tied: np.ndarray) -> float:
         """What makes the evidence comparable between settings and between kinds of noise."""
         data, opens = self.data, self.flow.grid.opens
         loc = self.flow.loc(data, path, theta)
         noise = (data.log_density(loc, data.sd(np, loc, self.sigma)) + data.penalty(data.residuals(loc, self.sd))).sum()
-        states = np.log(self.anchors.precision[opens]).sum() / 2 - np.log(self.q[~opens]).sum()
+        # A node that is not tied to the one before has only the weak prior, and earns nothing from a small q.
+        spreads = np.where(tied[:, None], self.q, self.anchors.damping**-0.5)[~opens]
+        states = np.log(self.anchors.precision[opens]).sum() / 2 - np.log(spreads).sum()
         return float(noise + states + self.prior.log_prob(support))
 
     def linearise(self, estimate: Estimate) -> tuple[LinearEvidence, np.ndarray]:
         """The evidence of every support near a fit, and the states' response to a change in the unknowns."""
-        path, theta = estimate.path, estimate.theta
-        reduced = self.reduce(path, theta, self.flow(path, theta, self.steps), np.arange(len(theta)))
-        system = reduced.system()
-        system[:, -1] += system[:, :-1] @ theta
+        reduced = self.reduced_at(estimate, np.arange(len(estimate.theta)))
+        system = self._shared_system(reduced, estimate)
+        system[:, -1] += system[:, :-1] @ estimate.theta
         return LinearEvidence(system, self.prior, self.positive), reduced.response
+
+    def _shared_system(self, reduced: Reduced, estimate: Estimate) -> np.ndarray:
+        """[root, target] for a step in the unknowns that all runs share."""
+        return reduced.system()

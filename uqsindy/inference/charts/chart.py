@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .funnels import Funnel, skewed
+from .pooling import Pooling
 
 MOST_CUTS = 14
 
@@ -28,6 +29,7 @@ class Chart(NamedTuple):
         fold, wall: Where one comes out negative it is mirrored, and `fold` moves the other parameters with it.
             The two preimages of a point share its mass by the window Φ(wall θ).
         cuts: The windows of a tile, padded with open ones.
+        pooling: Where runs differ, a map of θ to suit the spread between them.
         funnel: Under process noise, a last map of θ.
     """
 
@@ -47,6 +49,7 @@ class Chart(NamedTuple):
     cuts: Any
     switches: Any
     log_det: Any
+    pooling: Pooling | None
     funnel: Funnel | None
 
     def origin(self) -> np.ndarray:
@@ -69,6 +72,9 @@ class Chart(NamedTuple):
         if self.local_centre.size:
             own = (self.local_frame * u[..., shared:].reshape(*batch, len(self.local_frame), 1, -1)).sum(axis=-1)
             local = self.local_centre + (theta - self.centre) @ self.local_slope.T + own.reshape(*batch, -1)
+            if self.pooling is not None:
+                theta, local, log_det = self.pooling.apply(xp, theta, local.reshape(own.shape))
+                local, log_weight = local.reshape(*batch, -1), log_weight + log_det
             theta = xp.concatenate([theta, local[..., self.local_order]], axis=-1)
         if self.funnel is not None:
             theta, log_det = self.funnel.apply(xp, theta, self.centre)

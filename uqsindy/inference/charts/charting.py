@@ -46,7 +46,8 @@ def _vague_first(frame: np.ndarray) -> np.ndarray:
 def _with_skew(density: Density, chart: Chart) -> Chart:
     """Match the quantiles of each scale that the data bound from one side only. Curvature cannot see such a cliff."""
     sds = chart.frame.diagonal()[: chart.skew.shape[1]]
-    if not len(vague := np.setdiff1d(np.flatnonzero(sds > _VAGUE), density.positions.roles["hyper"])):
+    roles = density.positions.roles
+    if not len(vague := np.setdiff1d(np.union1d(np.flatnonzero(sds > _VAGUE), roles["run_spread"]), roles["hyper"])):
         return chart
     reach = np.minimum(_SCAN_REACH, 3.5 / sds[vague])[:, None] * _SCAN
     z = np.tile(chart.origin(), (*reach.shape, 1))
@@ -80,7 +81,7 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
             stretch, bend = _cancel_cubic(_cubic_terms(density, mode, linear, rows, directions))
             shift = np.clip(stretch.sum(axis=0), -1, 1)
         # Directions that the data pin down widen with the noise. The fit has allowed for that in the scales.
-        by_log_sd = linear.scale_by_log_sd @ frame[len(positions.roles["hyper"]) : scales, :scales]
+        by_log_sd = linear.scale_by_log_sd @ frame[positions.prior_scales : scales, :scales]
         if _has_funnel(positions):  # That pinches the starts.
             by_log_sd[density.model.grid.opens] = 0
         stretch[:, :scales] += _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
@@ -104,6 +105,7 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         cuts,
         1.0 * mode.switches,
         np.array(log_det),
+        mode.local.pooling,
         Funnel.of(density, linear) if _has_funnel(positions) else None,
     )
     return chart if linear is None else _with_skew(density, chart)
@@ -139,9 +141,7 @@ def _cubic_terms(
 ) -> np.ndarray:
     """T[i, j, k] = ∂r/∂z_i · ∂²r/∂z_j∂z_k for the whitened predictions r, by differences along `directions`."""
     positions = density.positions
-    moving = np.arange(
-        len(positions.roles["hyper"]) if linear.scale_by_loc.any() else len(positions.scales), len(directions)
-    )
+    moving = np.arange(positions.prior_scales if linear.scale_by_loc.any() else len(positions.scales), len(directions))
     j, k = np.triu_indices(len(moving))
     probes = _PROBE * directions[moving]
     points = mode.theta + np.concatenate([np.zeros((1, positions.size)), probes, probes[j] + probes[k]])

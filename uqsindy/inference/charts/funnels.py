@@ -58,7 +58,7 @@ class Funnel(NamedTuple):
         anchor, pinch = np.zeros(positions.size), np.zeros((positions.size, count))
         if linear is None:
             return cls(shares, units, anchor, pinch)
-        slopes = np.pad(linear.scale_by_log_sd, ((0, 0), (0, 0), (len(positions.roles["hyper"]), 0)))
+        slopes = np.pad(linear.scale_by_log_sd, ((0, 0), (0, 0), (positions.prior_scales, 0)))
         for role, site, where in density.space.unknowns.positions():
             if role in ("sigma", "process_noise"):
                 units[where] = site.spread

@@ -70,9 +70,11 @@ def fit_mode(
         theta = theta.copy()
         theta[positions.scales] += np.clip(scales.mean - theta[positions.scales], -0.5, 0.5)
         if distance < (1.5 if rough else 0.2):
+            theta[positions.roles["run_spread"]] = centre[positions.roles["run_spread"]]  # The chart is made for these.
             found = theta + move, normal, scales, linear
             break
         found = centre, normal, scales, linear
+        theta, move = linear.carried(theta), linear.carried(theta + move) - linear.carried(theta)
         theta = _line_search(density, linear, factors, normal, theta, move)
         if (
             np.abs(theta - centre)[positions.scales].max(initial=0) < 1e-2

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...numerics.algebra import triangle, with_target
 from ..density import Density
+from .pooling import Pooling, value_slopes
 
 
 class Local(NamedTuple):
@@ -14,6 +15,7 @@ class Local(NamedTuple):
     step: np.ndarray
     slope: np.ndarray
     frame: np.ndarray
+    pooling: Pooling | None = None
 
 
 class Linearisation:
@@ -30,15 +32,15 @@ class Linearisation:
     def __init__(self, density: Density, theta: np.ndarray, columns: np.ndarray) -> None:
         positions, data = density.positions, density.data
         self.theta, self.columns, self._density = theta, columns, density
-        self._scales = positions.scales[len(positions.roles["hyper"]) :]
+        self._scales = positions.scales[positions.prior_scales :]
         self.loc, self.sd, by_loc, by_log_sd = _differences(
-            density, theta, [*columns, *positions.local.T, *self._scales]
+            density, theta, [*columns, *positions.local.T[len(positions.roles["run_spread"]) :], *self._scales]
         )
         self.finite = bool(np.isfinite(by_loc.sum() + by_log_sd.sum() + self.loc.sum()))
         if not self.finite:
             return
         self.residuals = data.residuals(self.loc, self.sd)
-        count = len(columns) + positions.local.shape[1]
+        count = by_loc.shape[-1] - len(self._scales)
         self._by_loc = by_loc[..., :count]
         self.scale_by_loc, self.scale_by_log_sd = by_loc[..., count:], by_log_sd[..., count:]
 
@@ -47,13 +49,32 @@ class Linearisation:
         if by_log_sd[..., :count].any():
             spread = _whitened(by_log_sd[..., :count], scores.by_log_sd, scores.sd_information)
             table = np.concatenate([table, spread], axis=1)
+        pooling = None
+        if density.space.unknowns.variation is not None:
+            table, pooling = self._with_deviations(table)
         self.local_rows, prior_rows = table[..., len(columns) : -1], np.zeros((0, len(columns) + 1))
         self.local = Local(np.zeros((0, 0)), np.zeros((0, 0, len(columns))), np.zeros((0, 0, 0)))
         if positions.local.size:
             table, prior_rows = self._eliminate_local(np.delete(table, np.s_[len(columns) : -1], axis=-1))
+            self.local = self.local._replace(pooling=pooling)
         self.rows = table[..., :-1]
         self.system = triangle(table.reshape(-1, len(columns) + 1), prior_rows)[:-1]
         self.system[:, -1] += self.system[:, :-1] @ theta[columns]
+
+    def _with_deviations(self, table: np.ndarray) -> tuple[np.ndarray, Pooling]:
+        """Add columns for each run's deviations, which move that run as the population's value moves them all."""
+        density, count = self._density, len(self.columns)
+        positions, variation = density.positions, density.space.unknowns.variation
+        assert variation is not None
+        slope, present = value_slopes(density, self.theta)
+        picks = (self.columns[:, None] == positions.dynamic[variation.position]) * present / slope
+        spread = variation.spread(np, self.theta[positions.roles["run_spread"]])
+        deviations, (shared, starts, target) = table[..., :count] @ picks, np.split(table, [count, -1], axis=-1)
+        own_first = np.concatenate([deviations, starts, shared, target], axis=-1)
+        by_shared, by_starts = np.split(self._by_loc, [count], axis=-1)
+        self._by_loc = np.concatenate([by_shared, by_shared @ picks * spread, by_starts], axis=-1)
+        table = np.concatenate([shared, deviations * spread, starts, target], axis=-1)
+        return table, Pooling.of(density, self.theta, self.columns, own_first, slope)
 
     def by_run(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """leftᵀ right summed over each run's nodes, for arrays (node, row, ...)."""
@@ -104,7 +125,20 @@ class Linearisation:
         level = _whitened(self.scale_by_loc, scores.by_loc, scores.loc_information)
         root = triangle(*(part.reshape(self.loc.size, -1) for part in (spread, level)))[:-1]
         root[:, -1] += root[:, :-1] @ self.theta[self._scales]
-        return np.hstack([np.zeros((len(root), len(scales) - len(self._scales))), root])
+        system = np.hstack([np.zeros((len(root), len(scales) - len(self._scales))), root])
+        if (pooling := self.local.pooling) is None:
+            return system
+        return np.vstack([system, pooling.spread_system()[:, np.append(scales, -1)]])
+
+    def carried(self, theta: np.ndarray) -> np.ndarray:
+        """θ, whose spreads between runs have changed since this linearisation, with the rest moved to suit them."""
+        if (pooling := self.local.pooling) is None:
+            return theta
+        positions, theta = self._density.positions, theta.copy()
+        theta[: positions.shared], theta[positions.local], _ = pooling.apply(
+            np, theta[: positions.shared], theta[positions.local]
+        )
+        return theta
 
 
 def _whitened(slopes: np.ndarray, score: np.ndarray, information: np.ndarray | float) -> np.ndarray:

@@ -21,7 +21,7 @@ class Positions:
 
     Attributes:
         roles: The positions of each role of `Unknowns.sites`.
-        local: (run, state): starting states that are treated run by run. Often empty.
+        local: (run, own): the deviations, then the starts, that are treated run by run. Often empty.
         signed: The coefficients that must be positive.
         slab_prior: The prior on which of the slab parameters are present.
         step: A finite-difference step for each parameter.
@@ -45,8 +45,11 @@ class Positions:
             role: np.concatenate([nothing, *(at for r, _, at in placed if r == role)]) for role in unknowns.sites()
         }
         signed = np.concatenate([nothing, *(at for _, site, at in placed if site.name.startswith("signed"))])
-        starts = [at.reshape(site.centre.shape) for role, site, at in placed if role == "x0"]
-        by_run = len(roles["x0"]) > _MOST_SHARED_STARTS and len(starts[0]) > 1
+        deviations, starts = (
+            [at.reshape(site.centre.shape) for role, site, at in placed if role == own]
+            for own in ("run_deviation", "x0")
+        )
+        by_run = deviations or (len(roles["x0"]) > _MOST_SHARED_STARTS and len(starts[0]) > 1)
 
         size, slabs = sum(map(len, roles.values())), roles["slab"]
         step, unit = np.ones(size), np.ones(size)
@@ -57,7 +60,7 @@ class Positions:
         step[linear] = 1 / np.maximum((moves * reach[:, None]).max(axis=0, initial=0), 1)
         if len(roles["spike"]):
             unit[roles["spike"]] = (prior.spike / prior.scale)[prior.order]
-        local = np.hstack(starts) if by_run else np.zeros((0, 0), int)
+        local = np.hstack(deviations + starts) if by_run else np.zeros((0, 0), int)
         return cls(
             roles, local, signed, prior.switches(), 1e-6 * step, unit, unknowns.coefficients.switches is not None
         )
@@ -74,7 +77,12 @@ class Positions:
     @cached_property
     def scales(self) -> np.ndarray:
         """The parameters that set a spread: of the prior, of the noise or of the process noise."""
-        return np.concatenate([self.roles[role] for role in ("hyper", "sigma", "process_noise", "correlation")])
+        return np.arange(self.prior_scales + sum(len(self.roles[r]) for r in ("sigma", "process_noise", "correlation")))
+
+    @property
+    def prior_scales(self) -> int:
+        """How many of the first scales belong to priors, and not to the noise."""
+        return len(self.roles["hyper"]) + len(self.roles["run_spread"])
 
     @cached_property
     def locations(self) -> np.ndarray:

@@ -11,10 +11,11 @@ import numpyro
 from .sites import Block, Site
 from .slabs import PERCENT, Magnitude, slab_distribution
 from .switches import Switches, SwitchPrior
+from .variation import Variation
 
 
 class Values(NamedTuple):
-    """What a likelihood needs, in the user's units."""
+    """What a likelihood needs, in the user's units. The last three are for the unknowns that vary between runs."""
 
     xi: Any
     parameters: Any
@@ -23,6 +24,9 @@ class Values(NamedTuple):
     process_noise: Any
     correlation_time: Any
     white_ratio: Any
+    population: Any = np.zeros(0)
+    run_sd: Any = np.zeros(0)
+    run_values: Any = np.zeros((0, 0))
 
     @property
     def correlated_share(self) -> Any:
@@ -63,14 +67,15 @@ class Coefficients(eqx.Module):
             values["switches"] = numpyro.sample("switches", Switches(self.switches))
         return values
 
-    def assemble(self, xp: Any, values: Mapping[str, Any]) -> Any:
+    def free(self, xp: Any, values: Mapping[str, Any]) -> Any:
         parts = [values[site.name] for site in (*self.own.sites, *self.sites("spike"))]
         if slabs := [values[site.name] for site in self.sites("slab")]:
             parts.append(xp.concatenate(slabs, axis=-1) * values.get("switches", 1))
-        if not parts:
-            return xp.asarray(self.offset)
-        free = xp.concatenate(parts, axis=-1)
-        return self.offset + (free @ self.matrix.T).reshape(*free.shape[:-1], *self.offset.shape)
+        return xp.concatenate(parts, axis=-1) if parts else np.zeros(0)
+
+    def assemble(self, xp: Any, values: Mapping[str, Any]) -> Any:
+        free = self.free(xp, values)
+        return xp.asarray(self.offset) + (free @ self.matrix.T).reshape(*free.shape[:-1], *self.offset.shape)
 
 
 class Unknowns(eqx.Module):
@@ -83,8 +88,9 @@ class Unknowns(eqx.Module):
     process_noise: Block
     correlation_time: Block
     white_ratio: Block
+    variation: Variation | None = None
 
-    BLOCKS: ClassVar[tuple[str, ...]] = Values._fields[1:]
+    BLOCKS: ClassVar[tuple[str, ...]] = Values._fields[1:-3]
 
     @property
     def blocks(self) -> list[Block]:
@@ -92,8 +98,10 @@ class Unknowns(eqx.Module):
 
     def sites(self) -> dict[str, list[Site]]:
         """The sites by their role, in θ's order."""
+        by_run = [] if self.variation is None else list(self.variation.sites())
         return {
             "hyper": list(self.coefficients.hyper.sites),
+            "run_spread": by_run[:1],
             "sigma": list(self.sigma.sites),
             "process_noise": list(self.process_noise.sites),
             "correlation": [*self.correlation_time.sites, *self.white_ratio.sites],
@@ -102,6 +110,7 @@ class Unknowns(eqx.Module):
             "spike": self.coefficients.sites("spike"),
             "slab": self.coefficients.sites("slab"),
             "x0": list(self.x0.sites),
+            "run_deviation": by_run[1:],
         }
 
     def positions(self) -> list[tuple[str, Site, slice]]:
@@ -117,6 +126,8 @@ class Unknowns(eqx.Module):
         values = self.coefficients.sample()
         for block in self.blocks:
             values |= {site.name: site.sample() for site in block.sites}
+        if self.variation is not None:
+            values |= {site.name: site.sample() for site in self.variation.sites()}
         return self.assemble(jnp, values)
 
     def constrain(self, xp: Any, theta: Any, switches: Any) -> tuple[dict[str, Any], Any]:
@@ -128,12 +139,20 @@ class Unknowns(eqx.Module):
         return values, sum(log_slope.sum() for _, log_slope in pairs.values())
 
     def assemble(self, xp: Any, values: Mapping[str, Any]) -> Values:
-        return Values(self.coefficients.assemble(xp, values), *(each.assemble(xp, values) for each in self.blocks))
+        shared = Values(self.coefficients.assemble(xp, values), *(each.assemble(xp, values) for each in self.blocks))
+        if (variation := self.variation) is None:
+            return shared
+        population = variation.from_inner(shared.parameters) + self.coefficients.free(xp, values) @ variation.reader.T
+        run_sd = variation.spread(xp, values["run_spread"])
+        if "switches" in values:  # An absent term is absent from every run.
+            run_sd = run_sd * (1 - (1 - values["switches"]) @ variation.switched.T)
+        by_run = variation.moved(xp, population[..., None, :], run_sd[..., None, :] * values["run_deviation"])
+        return shared._replace(population=population, run_sd=run_sd, run_values=by_run)
 
     def values(self, theta: np.ndarray, switches: Any = 1) -> Values:
         """The user's quantities for θ (..., parameter), in NumPy."""
         values = self.assemble(np, self.constrain(np, theta, switches)[0])
-        pairs = zip(values, (2, *(block.known.ndim for block in self.blocks)), strict=True)
+        pairs = zip(values, (2, *(block.known.ndim for block in self.blocks), 1, 1, 2), strict=True)
         return Values(*(np.broadcast_to(value, theta.shape[:-1] + value.shape[-rank:]) for value, rank in pairs))
 
     def place(self, theta: np.ndarray, **quantities: Any) -> np.ndarray:

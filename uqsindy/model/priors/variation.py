@@ -1,0 +1,88 @@
+"""Runs that differ: each has its own value of some coefficients and inner parameters.
+
+A run's value is normal about the population's, or log-normal where a sign is known. The sd between runs is
+exactly zero with probability one half, and is otherwise `scale` times a chi-squared draw, which spans decades.
+Both cases come from one normal site, so a sampler moves between them as it does along any other direction.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from .sites import Site
+
+# The prior probability that the runs differ at all, and the mean sd between them as a share of a value's size.
+DIFFERING_CHANCE, TYPICAL_SPREAD = 0.25, 0.35
+# For an unknown that is stated to vary, the log of the sd is normal, with this median (in scales) and this sd.
+_STATED_MEDIAN, _STATED_WIDTH = 0.5, 1.3
+
+
+class Variation(eqx.Module):
+    """The arrays have an entry for each unknown that may vary.
+
+    Attributes:
+        position: Its place among the search's unknowns, `Positions.dynamic`.
+        inner, reader, switched: Rows that pick it from the inner parameters, or from the coefficients' free
+            vector and from their switches.
+        feeds: (varying, term, equation): what it adds to Ξ.
+        linear: True where runs are normal. Otherwise the log of their distance from `anchor` is or, if
+            `curvature` is one over the distance to a second bound, the logit between the two.
+        stated: Whether the user said that they vary.
+    """
+
+    scale: Any
+    linear: Any
+    anchor: Any
+    curvature: Any
+    position: Any
+    inner: Any
+    reader: Any
+    switched: Any
+    feeds: Any
+    runs: int = eqx.field(static=True)
+    stated: bool = eqx.field(static=True)
+
+    def sites(self) -> tuple[Site, Site]:
+        """The standard normals behind the spreads, and behind each run's deviations."""
+        count = len(self.scale)
+        return (
+            Site("run_spread", np.zeros(count), np.ones(count)),
+            Site("run_deviation", np.zeros((self.runs, count)), np.ones((self.runs, count))),
+        )
+
+    def spread(self, xp: Any, raw: Any) -> Any:
+        """The sd between runs, in the coordinates in which they are normal."""
+        return self.scale * (_STATED_MEDIAN * xp.exp(_STATED_WIDTH * raw) if self.stated else xp.maximum(raw, 0) ** 2)
+
+    def raw(self, spread: np.ndarray) -> np.ndarray:
+        """The inverse of `spread`, for spreads above zero."""
+        share = spread / self.scale
+        return np.log(share / _STATED_MEDIAN) / _STATED_WIDTH if self.stated else np.sqrt(share)
+
+    def moved(self, xp: Any, value: Any, by: Any) -> Any:
+        """A run's value, for the population's and a deviation in the coordinates in which runs are normal."""
+        gap, growth = value - self.anchor, xp.expm1(xp.where(self.linear, 0, by))
+        return value + xp.where(self.linear, by, self.slope(value) * growth / (1 + gap * self.curvature * growth))
+
+    def slope(self, value: Any) -> Any:
+        """The derivative of `moved` by a small deviation."""
+        gap = value - self.anchor
+        return self.linear + ~self.linear * gap * (1 - gap * self.curvature)
+
+    def from_inner(self, parameters: Any) -> Any:
+        return parameters @ self.inner.T
+
+    def law(self, xp: Any, xi: Any, parameters: Any, change: Any) -> tuple[Any, Any]:
+        """Ξ and the inner parameters of a run whose values differ from the population's by `change`."""
+        return xi + xp.tensordot(change, self.feeds, 1), parameters + change @ self.inner
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values and arrays, for storage."""
+        return dict(vars(self))
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Variation":
+        """The inverse of `to_dict`."""
+        return cls(**stored)

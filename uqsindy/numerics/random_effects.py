@@ -1,0 +1,56 @@
+"""Least squares in which each run has unknowns of its own, with centred normal priors.
+
+A run costs ½‖root δ - target‖², where δ ~ N(0, diag(sds²)). `root` is (run, row, unknown), `sds` is
+(..., unknown), and an sd may be zero. The functions work under NumPy and JAX.
+"""
+
+from typing import Any
+
+import numpy as np
+
+# With next to no noise, the identity in I + A Aᵀ would otherwise be lost to rounding.
+_JITTER = 1e-13
+
+
+def scaled(root: Any, sds: Any) -> Any:
+    """The rows (..., run, row, unknown) for the unknowns counted in their own sds."""
+    return root * sds[..., None, None, :]
+
+
+def gram_root(xp: Any, rows: Any) -> Any:
+    """The lower Cholesky factor of I + rows @ rowsᵀ."""
+    one = np.eye(rows.shape[-2])
+    return xp.linalg.cholesky(one + rows @ rows.mT * (1 + _JITTER * one))
+
+
+def log_diagonal(xp: Any, root: Any) -> Any:
+    """The log determinant of each triangle."""
+    return xp.log(xp.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
+
+
+def summed_out(root: np.ndarray, table: np.ndarray, sds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What is left of `table` (run, row, column) once δ is summed out, and the log volume that this costs.
+
+    The table holds each run's target and its rows for any shared unknowns. The result is (..., run * row, column).
+    """
+    factor = gram_root(np, scaled(root, sds))
+    rows = np.linalg.solve(factor, table)
+    return rows.reshape(*rows.shape[:-3], -1, rows.shape[-1]), log_diagonal(np, factor).sum(axis=-1)
+
+
+def log_evidence(root: np.ndarray, table: np.ndarray, sds: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The log evidence for each setting of `sds`, up to a constant, with the shared unknowns summed out too.
+
+    `table` and `prior` are rows of [shared unknowns, target].
+    """
+    rows, volume = summed_out(root, table, sds)
+    whole = np.concatenate([rows, np.broadcast_to(prior, (*rows.shape[:-2], *prior.shape))], axis=-2)
+    sizes = np.abs(np.diagonal(np.linalg.qr(whole, mode="r"), axis1=-2, axis2=-1))
+    return -volume - np.log(sizes[..., :-1]).sum(axis=-1) - sizes[..., -1] ** 2 / 2
+
+
+def best_deviations(root: np.ndarray, target: np.ndarray, sds: np.ndarray) -> np.ndarray:
+    """The most probable δ / sds (run, unknown), for a target (run, row)."""
+    rows = scaled(root, sds)
+    factor = gram_root(np, rows.mT)
+    return np.linalg.solve(factor.mT, np.linalg.solve(factor, rows.mT @ target[..., None]))[..., 0]
