@@ -139,6 +139,13 @@ def elapsed(times: Any, origin: str | None, what: str) -> np.ndarray:
     return np.asarray((dates - pd.Timestamp(origin)) / pd.Timedelta(days=1))
 
 
+def on_calendar(times: Any, origin: str | None) -> np.ndarray:
+    """Times as the data gave them: dates if they count in days from an `origin`, and otherwise as they are."""
+    if origin is None:
+        return np.asarray(times)
+    return np.datetime64(origin, "us") + np.round(np.asarray(times) * 86_400e6).astype("timedelta64[us]")
+
+
 def _holds(array: np.ndarray, kind: str, cell_type: type) -> bool:
     return array.dtype.kind == kind or (array.size > 0 and isinstance(array[0], cell_type))
 

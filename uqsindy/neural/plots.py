@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..plots.style import COLOURS, GREY, legend_below, new_axes, plain
+from ..plots.style import COLOURS, GREY, Sheet, Where, plain
 
 
 class Panel(NamedTuple):
@@ -21,11 +21,11 @@ class Panel(NamedTuple):
     joined: bool
 
 
-def plot_panels(panels: Sequence[Panel], prob: float) -> Figure:
+def plot_panels(panels: Sequence[Panel], prob: float, axes: Where = None) -> Figure:
     """Draw each panel's median and band."""
-    figure, axes = new_axes(len(panels), columns=3 if len(panels) != 4 else 2, size=(4.4, 3.0))
+    sheet = Sheet(axes, len(panels), columns=3 if len(panels) != 4 else 2, size=(4.4, 3.0))
     shade, label = COLOURS[0], f"{100 * prob:g}% band"
-    for ax, panel in zip(axes, panels, strict=True):
+    for ax, panel in zip(sheet.axes, panels, strict=True):
         ax.axhline(0, color=GREY, lw=0.6)
         if panel.joined:
             ax.plot(panel.x, panel.centre, color=shade, lw=1.2, label="median")
@@ -35,5 +35,5 @@ def plot_panels(panels: Sequence[Panel], prob: float) -> Figure:
             ax.vlines(panel.x, *panel.band, color=shade, alpha=0.32, label=label)
         ax.set(xlabel=plain(panel.x_label), ylabel=plain(panel.y_label))
         ax.set_title(plain(panel.title), loc="right", fontsize=9)
-    legend_below(figure, axes)
-    return figure
+    sheet.legend()
+    return sheet.figure

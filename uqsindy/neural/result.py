@@ -144,7 +144,7 @@ class NeuralFit:
         """Simulate library plus g at the times `t`. It takes the arguments of `Posterior.predict`."""
         return self._posterior.predict(t, **options)
 
-    def plot(self, part: str = "g", prob: float = 0.9) -> Figure:
+    def plot(self, part: str = "g", prob: float = 0.9, *, axes: Any = None) -> Figure:
         """Draw g, or another part, with its band: a panel for each open gate and each variable that it reads.
 
         Where g reads one variable, any others are held at their medians. Otherwise each state has a bar.
@@ -166,15 +166,15 @@ class NeuralFit:
                 Panel(title, read, label, points[read].to_numpy(), centre, band, joined=len(reads) == 1)
                 for read in reads or [name]
             ]
-        return plot_panels(panels, prob)
+        return plot_panels(panels, prob, axes)
 
     def plot_fit(self, *args: Any, **options: Any) -> Figure:
         """`Posterior.plot_fit` for library plus g."""
         return self._posterior.plot_fit(*args, **options)
 
-    def plot_elbo(self) -> Figure:
+    def plot_elbo(self, *, axes: Any = None) -> Figure:
         """Draw the variational bound at each step."""
-        return self._posterior.plot_elbo()
+        return self._posterior.plot_elbo(axes=axes)
 
     def _sections(self) -> list[Section]:
         rows: list[Row] = [["equation", "probability", "gate", "size of g", "g reads"]]

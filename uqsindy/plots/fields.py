@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .style import COLOURS, INK, legend_below, new_axes, padded_range, plain
+from .style import COLOURS, INK, Sheet, Where, padded_range, plain
 
 
 class FieldPanels(NamedTuple):
@@ -26,13 +26,11 @@ def plot_fields(
     index: int,
     prob: float,
     note: str = "",
-    axes: Any = None,
+    axes: Where = None,
 ) -> Figure:
     """A row of four panels for each field. The band, and any maps of a plane, are at `t[index]`."""
-    if axes is None:
-        _, axes = new_axes(4 * len(fields), columns=4, size=(3.3, 2.6))
-    rows = np.reshape(axes, (len(fields), 4))
-    figure = rows[0, 0].figure
+    sheet = Sheet(axes, 4 * len(fields), columns=4, size=(3.3, 2.6))
+    rows = [sheet.axes[first : first + 4] for first in range(0, len(sheet.axes), 4)]
     flat = len(grids) == 1
     when = f"t = {t[index]:g}"
     for field, row in zip(fields, rows, strict=True):
@@ -48,10 +46,9 @@ def plot_fields(
         _draw_band(row[3], grids["x"], field, index, line, prob)
         where = "" if flat else f", y = {grids['y'][line[1]]:g}"
         row[3].set_title(f"{plain(field.name)} at {when}{where}", fontsize=10)
-    legend_below(figure, list(rows[:, 3]))
-    if note:
-        figure.suptitle(note, fontsize=10)
-    return figure
+    sheet.legend()
+    sheet.title(note)
+    return sheet.figure
 
 
 def _draw_map(

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .style import GREY, INK, colour, new_axes, plain
+from .style import GREY, INK, Sheet, Where, colour, plain
 
 
 class PathPanel(NamedTuple):
@@ -22,10 +22,10 @@ class PathPanel(NamedTuple):
     chosen: int
 
 
-def plot_paths(panels: list[PathPanel]) -> Figure:
+def plot_paths(panels: list[PathPanel], axes: Where = None) -> Figure:
     """For each equation, the terms' shares and the evidence. The chosen step is dashed."""
-    figure, axes = new_axes(2 * len(panels), columns=2, size=(4.6, 2.6))
-    for panel, left, right in zip(panels, axes[::2], axes[1::2], strict=True):
+    sheet = Sheet(axes, 2 * len(panels), columns=2, size=(4.6, 2.6))
+    for panel, left, right in zip(panels, sheet.axes[::2], sheet.axes[1::2], strict=True):
         _draw_shares(left, panel)
         right.plot(panel.values, panel.scores - panel.scores.min(), ".-", color=INK, linewidth=1)
         right.set_yscale("symlog", linthresh=10)
@@ -38,7 +38,7 @@ def plot_paths(panels: list[PathPanel]) -> Figure:
                 ax.xaxis.set_major_locator(MaxNLocator(integer=True))
             elif panel.values.min() > 0:
                 ax.set_xscale("log")
-    return figure
+    return sheet.figure
 
 
 def _draw_shares(ax: Axes, panel: PathPanel) -> None:

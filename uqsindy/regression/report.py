@@ -48,7 +48,7 @@ class SolverPaths:
             for e, each in self.solutions.items()
         }
 
-    def plot(self) -> Any:
+    def plot(self, axes: Any = None) -> Any:
         """Draw each term's share and the evidence along the path, with the chosen step marked."""
         from ..plots.paths import PathPanel, plot_paths
 
@@ -56,5 +56,6 @@ class SolverPaths:
             [
                 PathPanel(state, names, path.knob, path.values, path.shares, path.scores, path.chosen)
                 for state, (names, path) in self.by_equation().items()
-            ]
+            ],
+            axes,
         )

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from ...data.names import as_list, position
-from ...data.runs import Data
+from ...data.arrays import on_calendar
+from ...data.names import as_list, listed, position
+from ...data.runs import Data, Run
+from ...errors import DataError
 from ..draws import pooled
-from ..forecasts.forecast import central_interval
+from ..forecasts.forecast import Forecast, central_interval
 from ..tables import declared_terms, scalars
 
 if TYPE_CHECKING:
@@ -18,39 +20,60 @@ if TYPE_CHECKING:
 
     from ..posterior import Posterior
 
-RUNS_DRAWN = 3
+RUNS_IN_PHASE_PORTRAIT = 3
+MOST_RUNS_WITH_EVERY_STATE = 3
 PATHS_DRAWN = 60
 PANELS_DRAWN = 24
 FIT_DRAWS = 400
 LEAST_PROBABILITY_DRAWN = 0.05
 
 
-def plot_fit(posterior: Posterior, run: Any = None, prob: float = 0.9) -> Figure:
-    """Draw the bands over the data, for a run or a list of runs; the default is the first three.
+def plot_fit(
+    posterior: Posterior,
+    run: Any = None,
+    prob: float = 0.9,
+    *,
+    states: Any = None,
+    held_out: Data | None = None,
+    axes: Any = None,
+) -> Figure:
+    """Draw the bands over the data. With process noise, each measurement's band is its prediction from those before.
 
-    With process noise, each measurement's band is its prediction from those before it.
+    Args:
+        run: A run or a list of runs. The default is the first ones, as many as fill 24 panels and at least three.
+        prob: The bands' probability.
+        states: The states or columns to draw. The default is all or, for more than three runs, the measured ones.
+        held_out: Measurements that the fit has not seen, under the fitted runs' labels. The bands carry on over them.
+        axes: Where to draw: an Axes for each panel, row by row, or a figure or subfigure to lay out.
     """
-    from ...plots.series import plot_bands
-    from ...plots.style import legend_below, new_axes, plain
+    from ...plots.series import RunPanels, plot_bands
+    from ..forecasts.drawing import held_out_run, series_of
 
     data = posterior.model.data
     if not isinstance(data, Data):
-        return posterior.predict(data.t).plot()
-    chosen = _chosen_runs(data, run)
-    states = len(data.names if posterior.model.process_noise else posterior.model.basis.states)
-    size = (7.5 if len(chosen) == 1 else 3.4, 2.4 if states <= 4 else 1.4)
-    figure, axes = new_axes(states * len(chosen), columns=len(chosen), size=size, sharex="col")
-    for column, index in enumerate(chosen):
-        panels = axes[column :: len(chosen)]
-        if posterior.model.process_noise:
-            plot_bands(_one_step_series(posterior, index, prob), data.time_name, prob, axes=panels)
+        if run is not None or states is not None or held_out is not None:
+            raise DataError("The plot of a field takes no run, states or held_out. Leave them out.")
+        return posterior.predict(data.t).plot(prob, axes=axes)
+    width = len(data.names if states is None else as_list(states))
+    runs = _chosen_runs(data, run, max(PANELS_DRAWN // width, MOST_RUNS_WITH_EVERY_STATE))
+    later = [held_out and held_out_run(held_out, each.label, data.time_origin, len(data.runs) == 1) for each in runs]
+    if held_out is not None and not any(later):
+        raise DataError(f"held_out has none of the runs {listed([each.label for each in runs])}. Give it their labels.")
+    one_step = posterior.model.process_noise and held_out is None and states is None
+    if states is None and len(runs) > MOST_RUNS_WITH_EVERY_STATE:
+        states = data.names
+    panels = []
+    for each, unseen in zip(runs, later, strict=True):
+        if one_step:
+            series, note = _one_step_series(posterior, each, prob), ""
         else:
-            posterior.predict(_dense_times(data, index), run=index, draws=FIT_DRAWS).plot(prob, axes=panels)
-        if len(data.runs) > 1:
-            title = f"Run {plain(data.runs[index].label)} ({index + 1} of {len(data.runs)})"
-            panels[0].set_title(title, loc="left", fontsize=10)
-    legend_below(figure, axes)
-    return figure
+            forecast = _forecast_over(posterior, each, unseen, FIT_DRAWS)
+            series, note = series_of(forecast, prob, unseen and held_out), forecast._failure_note()
+        if states is not None:
+            series = [series[position(name, [one.name for one in series], "state")] for name in as_list(states)]
+        place = f" ({data.runs.index(each) + 1} of {len(data.runs)})" * (len(runs) < len(data.runs))
+        panels.append(RunPanels(series, f"Run {each.label}{place}" * (len(data.runs) > 1), note))
+    return plot_bands(panels, data.time_name, prob, axes)
 
 
 def _group(posterior: Posterior, name: str) -> xr.Dataset:
@@ -58,20 +81,24 @@ def _group(posterior: Posterior, name: str) -> xr.Dataset:
     return groups[name].to_dataset() if name in groups else xr.Dataset()
 
 
-def _chosen_runs(data: Data, run: Any) -> list[int]:
-    if run is None:
-        return list(range(len(data.runs)))[:RUNS_DRAWN]
-    return [data.run_index(each) for each in as_list(run)]
+def _chosen_runs(data: Data, run: Any, most: int) -> list[Run]:
+    return list(data.runs[:most]) if run is None else [data.runs[data.run_index(each)] for each in as_list(run)]
 
 
-def _dense_times(data: Data, index: int) -> np.ndarray:
-    """Times that follow the run's own spacing, finely enough for a smooth line."""
-    t = np.unique(data.runs[index].t)
-    return np.interp(np.linspace(0, len(t) - 1, np.clip(4 * len(t), 300, 3000)), np.arange(len(t)), t)
+def _forecast_over(posterior: Posterior, run: Run, unseen: Run | None, draws: int) -> Forecast:
+    """The run and any later rows of it, at times that follow their own spacing finely enough for a smooth line."""
+    t, changes = run.t, {}
+    if unseen is not None and (later := unseen.take(unseen.t > run.t[-1])).t.size:
+        t, inputs = np.append(run.t, later.t), np.vstack([run.inputs, later.inputs])
+        changes["inputs"] = {name: (t, u) for name, u in zip(posterior.model.data.input_names, inputs.T, strict=True)}
+    t = np.unique(t)
+    dense = np.interp(np.linspace(0, len(t) - 1, np.clip(4 * len(t), 300, 3000)), np.arange(len(t)), t)
+    return posterior.predict(dense, run=run.label, draws=draws, **changes)
 
 
-def _one_step_series(posterior: Posterior, index: int, prob: float) -> list[Any]:
+def _one_step_series(posterior: Posterior, run: Run, prob: float) -> list[Any]:
     from ...plots.series import Series
+    from ..forecasts.drawing import smoothed
 
     data = posterior.model.data
     observed = _group(posterior, "observed_data")["y"]
@@ -79,39 +106,42 @@ def _one_step_series(posterior: Posterior, index: int, prob: float) -> list[Any]
     fitted = _group(posterior, "residuals")["fitted"].values
     series = []
     for name in data.names:
-        cells = ((observed["obs_run"] == data.runs[index].label) & (observed["obs_state"] == name)).values
-        t, band = observed["obs_time"].values[cells], central_interval(replicates[:, cells], prob)
+        cells = ((observed["obs_run"] == run.label) & (observed["obs_state"] == name)).values
+        t = on_calendar(observed["obs_time"].values[cells], data.time_origin)
+        band = smoothed(central_interval(replicates[:, cells], prob), fitted[cells], prob, len(replicates))
         series.append(Series(name, t, fitted[cells], None, band, (t, observed.values[cells])))
     return series
 
 
-def plot_phase(posterior: Posterior, x: str | None = None, y: str | None = None, run: Any = None) -> Figure:
+def plot_phase(
+    posterior: Posterior, x: str | None = None, y: str | None = None, run: Any = None, *, axes: Any = None
+) -> Figure:
     """Draw one state against another (by default the first two) for some draws, over the data."""
     from ...plots.series import plot_phase as draw
 
     data, states = posterior.model.data, posterior.model.basis.states
     if not isinstance(data, Data) or len(states) < 2:
         raise ValueError("A phase portrait needs time series of at least two states. Use plot_fit().")
-    across = 0 if x is None else position(x, states, "state")
-    pair = [across, int(across == 0) if y is None else position(y, states, "state")]
-    chosen = _chosen_runs(data, run)
-    count = max(PATHS_DRAWN // len(chosen), 1)
-    forecasts = [posterior.predict(_dense_times(data, k), run=k, draws=count) for k in chosen]
+    runs = _chosen_runs(data, run, RUNS_IN_PHASE_PORTRAIT)
+    forecasts = [_forecast_over(posterior, each, None, max(PATHS_DRAWN // len(runs), 1)).draws for each in runs]
+    names = [str(name) for name in forecasts[0]["state"].values]
+    across = states[0] if x is None else names[position(x, names, "state")]
+    pair = [across, states[across == states[0]] if y is None else names[position(y, names, "state")]]
     points = np.empty((0, 2))
-    if max(pair) < len(data.names):
-        points = np.concatenate([data.runs[k].x[:, pair] for k in chosen])
-    paths = [forecast.draws.values[..., pair] for forecast in forecasts]
-    return draw(paths, points[~np.isnan(points).any(axis=1)], [states[k] for k in pair])
+    if set(pair) <= set(data.names):
+        points = np.concatenate([each.x[:, [data.names.index(name) for name in pair]] for each in runs])
+    paths = [forecast.sel(state=pair).values for forecast in forecasts]
+    return draw(paths, points[~np.isnan(points).any(axis=1)], pair, axes)
 
 
-def plot_inclusion(posterior: Posterior) -> Figure:
+def plot_inclusion(posterior: Posterior, *, axes: Any = None) -> Figure:
     """Map the probability of each term in each equation."""
     from ...plots.terms import plot_inclusion as draw
 
     inclusion = posterior.inclusion
     free, _ = declared_terms(posterior.model.structure, inclusion.shape)
     probability = inclusion.where(free | (inclusion > 0)).to_numpy()
-    return draw(probability, posterior.ranking.supports[0], list(inclusion.index), posterior.left_sides)
+    return draw(probability, posterior.ranking.supports[0], list(inclusion.index), posterior.left_sides, axes)
 
 
 def _leading_terms(posterior: Posterior) -> list[tuple[str, int, int]]:
@@ -127,7 +157,7 @@ def _leading_terms(posterior: Posterior) -> list[tuple[str, int, int]]:
     ]
 
 
-def plot_coefficients(posterior: Posterior) -> Figure:
+def plot_coefficients(posterior: Posterior, *, axes: Any = None) -> Figure:
     """Draw the distribution of each probable coefficient, given that its term is present."""
     from ...plots.terms import plot_distributions
 
@@ -137,10 +167,10 @@ def plot_coefficients(posterior: Posterior) -> Figure:
         present = included[:, term, equation]
         panels.append((label, present.mean(), xi[present, term, equation]))
     panels += [(name, None, values.ravel()) for (name,), values in scalars(posterior.sample, "parameters")]
-    return plot_distributions(panels)
+    return plot_distributions(panels, axes)
 
 
-def plot_trace(posterior: Posterior) -> Figure:
+def plot_trace(posterior: Posterior, *, axes: Any = None) -> Figure:
     """Draw the chains of the probable coefficients, the noise and the number of terms."""
     from ...plots.checks import plot_traces
 
@@ -150,7 +180,7 @@ def plot_trace(posterior: Posterior) -> Figure:
         traces |= {label.format(*names): values for names, values in scalars(sample, variable)}
     traces["number of terms"] = sample["included"].values.sum(axis=(2, 3))
     stats = _group(posterior, "sample_stats")
-    return plot_traces(traces, stats["diverging"].values if "diverging" in stats else None)
+    return plot_traces(traces, stats["diverging"].values if "diverging" in stats else None, axes)
 
 
 def _cells_by_state(observed: xr.DataArray) -> dict[str, np.ndarray]:
@@ -158,33 +188,36 @@ def _cells_by_state(observed: xr.DataArray) -> dict[str, np.ndarray]:
     return {str(name): states == name for name in dict.fromkeys(states)}
 
 
-def plot_residuals(posterior: Posterior) -> Figure:
+def plot_residuals(posterior: Posterior, *, axes: Any = None) -> Figure:
     """Draw the best draw's standardised residuals against time and against the fitted value."""
     from ...plots.checks import plot_residuals as draw
 
     observed, residuals = _group(posterior, "observed_data")["y"], _group(posterior, "residuals")
     timed = "obs_time" in observed.coords
     columns = [
-        observed["obs_time"].values if timed else np.arange(observed.size),
+        on_calendar(observed["obs_time"].values, posterior.model.data.time_origin)
+        if timed
+        else np.arange(observed.size),
         residuals["fitted"].values,
         residuals["standardised"].values,
     ]
-    states = {name: np.stack(columns)[:, cells] for name, cells in _cells_by_state(observed).items()}
-    return draw(states, posterior.model.data.time_name if timed else "row of the regression")
+    states = {name: [column[cells] for column in columns] for name, cells in _cells_by_state(observed).items()}
+    return draw(states, posterior.model.data.time_name if timed else "row of the regression", axes)
 
 
-def plot_ppc(posterior: Posterior) -> Figure:
+def plot_ppc(posterior: Posterior, *, axes: Any = None) -> Figure:
     """Check the data against data simulated from the fit: their distribution, and the bands' coverage."""
     from ...plots.checks import plot_predictive_check
 
     observed = _group(posterior, "observed_data")["y"]
     replicates = pooled(_group(posterior, "posterior_predictive")["y"])
     return plot_predictive_check(
-        {name: (observed.values[cells], replicates[:, cells]) for name, cells in _cells_by_state(observed).items()}
+        {name: (observed.values[cells], replicates[:, cells]) for name, cells in _cells_by_state(observed).items()},
+        axes,
     )
 
 
-def plot_elbo(posterior: Posterior) -> Figure:
+def plot_elbo(posterior: Posterior, *, axes: Any = None) -> Figure:
     """Draw the evidence lower bound at each step of a variational fit."""
     from ...plots.checks import plot_elbo as draw
 
@@ -192,4 +225,4 @@ def plot_elbo(posterior: Posterior) -> Figure:
         raise ValueError(
             f'Only a fit with method="svi" has an ELBO; this one used "{posterior.idata.attrs["method"]}".'
         )
-    return draw(_group(posterior, "elbo")["elbo"].values)
+    return draw(_group(posterior, "elbo")["elbo"].values, axes)

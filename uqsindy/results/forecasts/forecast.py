@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ...data.arrays import on_calendar
+from ...data.runs import Data
 from ...dynamics.failures import STEPS_REMEDY, out_of_steps
 from ...errors import ModelError
 
@@ -22,8 +25,8 @@ MOST_REPLICATE_VALUES = 4_000_000
 
 def check_probability(prob: float) -> None:
     """Refuse an interval's probability that is not between 0 and 1."""
-    if not 0 < prob < 1:
-        raise ModelError(f"prob must lie between 0 and 1, but it is {prob}. For a 90% interval use 0.9.")
+    if not (isinstance(prob, Real) and 0 < prob < 1):
+        raise ModelError(f"prob must lie between 0 and 1, but it is {prob!r}. For a 90% interval use 0.9.")
 
 
 def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:
@@ -54,6 +57,10 @@ class Forecast:
         draws: The states without measurement noise, with dims (draw, time, state), then x and y for
             a field. A draw is NaN from the time at which it blows up.
         observed: The measurements of the run that is forecast, or None after a new start.
+        run: That run's label.
+        time_origin: The date from which `time` counts in days, if the data had dates. The draws and bands then have
+            a coordinate `date` too.
+        filtered: With process noise or correlated noise, the record's states given the measurements up to each time.
     """
 
     def __init__(
@@ -66,12 +73,29 @@ class Forecast:
         self.draws = draws
         self.observed = observed
         self.time_name = time_name
+        self.run: str | None = None
+        self.time_origin: str | None = None
+        self.filtered: Forecast | None = None
         self._measure = measure
+
+    def belongs_to(self, data: Data, run: str, filtered: xr.Dataset | None = None) -> Forecast:
+        """Tie the forecast to a run: its dates and, if it follows the record, the fit's group `filtered`."""
+        self.run, self.time_origin = run, data.time_origin
+        if data.time_origin is not None:
+            self.draws = self.draws.assign_coords(
+                date=("time", on_calendar(self.draws["time"].values, data.time_origin))
+            )
+        if filtered is not None and self.observed is not None:
+            past = (
+                filtered.isel(node=filtered["node_run"].values == run).rename(node_time="time").swap_dims(node="time")
+            )
+            self.filtered = Forecast(past["value"].assign_attrs(filtered.attrs), lambda: past["measurement"])
+        return self
 
     @cached_property
     def measurements(self) -> xr.DataArray:
         """The draws with measurement noise added. A state that is never measured gets none."""
-        return self._measure()
+        return self._measure().assign_coords(self.draws.coords)
 
     @cached_property
     def _replicates(self) -> np.ndarray:
@@ -110,7 +134,7 @@ class Forecast:
         return xr.DataArray(bounds, coords, ("bound", *self.draws.dims[1:]))
 
     def to_frame(self, prob: float = 0.9) -> pd.DataFrame:
-        """The median, both bands and the share of draws that have blown up, by time and state."""
+        """The median, both bands and the share of draws that have blown up, by time and state; and any dates."""
         lower, upper = self.band(prob).drop_vars("bound")
         noisy_lower, noisy_upper = self.band(prob, noise=True).drop_vars("bound")
         columns = {
@@ -121,21 +145,23 @@ class Forecast:
             "measured_upper": noisy_upper,
             "failed": ("time", self._blown_up.mean(axis=0)),
         }
-        return xr.Dataset(columns).to_dataframe(dim_order=self.draws.dims[1:])[list(columns)]
+        dated = ["date"] * ("date" in self.draws.coords)
+        return xr.Dataset(columns).to_dataframe(dim_order=self.draws.dims[1:])[[*columns, *dated]]
 
-    def plot(self, prob: float = 0.9, *, axes: Any = None) -> Figure:
-        """Draw the median and both bands over the data, one panel (one of `axes`) for each state."""
-        from ...plots.series import Series, plot_bands
+    def plot(self, prob: float = 0.9, *, axes: Any = None, held_out: Data | None = None) -> Figure:
+        """Draw the median and both bands over the data, one panel for each state.
 
-        band, noisy = self.band(prob).values, self.band(prob, noise=True).values
-        series = []
-        for k, name in enumerate(self.draws["state"].values):
-            points = None
-            if self.observed is not None and name in self.observed["state"]:
-                points = self.observed["time"].values, self.observed.sel(state=name).values
-            t, median = self.draws["time"].values, self.median.values[:, k]
-            series.append(Series(str(name), t, median, band[..., k], noisy[..., k], points))
-        return plot_bands(series, self.time_name, prob, self._failure_note(), axes)
+        Args:
+            prob: The bands' probability.
+            axes: Where to draw: an Axes for each panel, or a figure or subfigure to lay out.
+            held_out: Measurements that the fit has not seen, to draw as open circles.
+        """
+        from ...plots.series import RunPanels, plot_bands
+        from .drawing import series_of
+
+        return plot_bands(
+            [RunPanels(series_of(self, prob, held_out), note=self._failure_note())], self.time_name, prob, axes
+        )
 
     def _failure_note(self) -> str:
         if not self.failed:
@@ -145,13 +171,22 @@ class Forecast:
         for chosen, what, remedy in ((~exhausted, "blow up", ""), (exhausted, "run out of steps", f". {STEPS_REMEDY}")):
             if (lost := self._blown_up & chosen[:, None]).any():
                 share, first = 100 * lost.any(axis=1).mean(), self.draws["time"].values[lost.any(axis=0)].min()
-                notes.append(f"{share:.3g}% of the draws {what}, the first by {self.time_name} = {first:g}{remedy}")
+                notes.append(
+                    f"{share:.3g}% of the draws {what}, the first by {self.time_name} = {self._shown(first)}{remedy}"
+                )
         return "; ".join(notes)
+
+    def _shown(self, time: float) -> str:
+        if self.time_origin is None:
+            return f"{time:g}"
+        return (
+            str(on_calendar(time, self.time_origin).astype("datetime64[s]")).removesuffix("T00:00:00").replace("T", " ")
+        )
 
     def __repr__(self) -> str:
         t = self.draws["time"].values
         states = ", ".join(map(str, self.draws["state"].values))
         return (
-            f"Forecast of {states} at {len(t)} times from {t.min():g} to {t.max():g}, "
+            f"Forecast of {states} at {len(t)} times from {self._shown(t.min())} to {self._shown(t.max())}, "
             f"with {self.draws.sizes['draw']} draws; {self._failure_note() or 'none blows up'}."
         )
