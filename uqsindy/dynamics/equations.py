@@ -124,11 +124,11 @@ class Equations:
         inner = {name: value for name, value in self.parameters.items() if name in used}
         return equations + [f"{name} = {notation.number(value, digits)}" for name, value in inner.items()]
 
-    def plot_path(self) -> Any:
+    def plot_path(self, *, axes: Any = None) -> Any:
         """Draw how the sparse solver's answer changes with its penalty."""
         if self.path is None:
             raise ModelError("These equations have no solver path. Those returned by sindy(...) have one.")
-        return self.path.plot()
+        return self.path.plot(axes)
 
     def _present(self, terms: Any) -> dict[str, list[tuple[float, Any]]]:
         return {

@@ -34,9 +34,10 @@ def plain(text: Any) -> str:
 
 
 class Sheet:
-    """The panels of one plot, row by row: how many, or their places in the grid. In a new figure each takes `size` inches.
+    """The panels of one plot, row by row: how many, or their places in the grid.
 
-    On the user's own axes nothing is restyled, and the figure around them gets no legend, title or caption.
+    In a new figure each takes `size` inches. On the user's own axes nothing is restyled, and the figure around
+    them gets no legend, title or caption.
     """
 
     def __init__(

@@ -78,7 +78,7 @@ def _curves(forecast: Forecast, prob: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def smoothed(edges: np.ndarray, centre: np.ndarray, prob: float, draws: int) -> np.ndarray:
-    """Edges (edge, time, ...) without their Monte Carlo jitter. What stands out from that jitter, as a dose does, stays."""
+    """Edges (edge, time, ...) without their Monte Carlo jitter. What stands out from it, as a dose does, stays."""
     if (window := min(len(centre) // 8, _WIDEST_WINDOW) | 1) < 5:
         return edges
     tail = (1 - prob) / 2
