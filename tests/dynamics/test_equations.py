@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
 import uqsindy as uq
-from uqsindy.dynamics.arguments import input_series
 from uqsindy.library.basis import resolve
 
 FORCED = resolve(uq.Terms(["x", "u", "cos(w*t)", "log(x)"], {"w": (1, 3)}), ["x"], ["u"])
@@ -59,8 +58,8 @@ def test_inputs_in_every_form():
 
 def test_inputs_on_different_grids_keep_their_jumps():
     basis = resolve(uq.Polynomial(1), ["x"], ["a", "b"])
-    times, values = input_series(basis, {"a": ([0, 1, 1, 4], [0, 0, 5, 5]), "b": ([0, 4], [0, 8])}, [0, 4])
-    assert_array_equal(np.column_stack([times, values]), [[0, 0, 0], [1, 0, 2], [1, 5, 2], [4, 5, 8]])
+    inputs = {"a": ([0, 1, 1, 4], [0, 0, 5, 5]), "b": ([0, 4], [0, 8])}
+    assert_allclose(uq.Equations(basis, [[0], [0], [1], [1]]).simulate([0, 2, 4], [0], inputs)[:, 0], [0, 9, 31])
 
 
 def test_start_by_name():

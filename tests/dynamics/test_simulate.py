@@ -10,12 +10,18 @@ from scipy.integrate import solve_ivp
 import uqsindy as uq
 from uqsindy.dynamics.failures import out_of_steps
 from uqsindy.dynamics.ode import adaptive
+from uqsindy.dynamics.ode.cells import Forcing
+from uqsindy.dynamics.ode.signals import Signal
 from uqsindy.dynamics.ode.simulate import simulate
 from uqsindy.library.basis import resolve
 
 QUADRATIC = resolve(uq.Polynomial(2), ["x", "y"])
 FORCED = resolve(uq.Terms(["x", "u", "cos(w*t)", "log(x)"], {"w": (1, 3)}), ["x"], ["u"])
 PREY = uq.datasets.lotka_volterra_equations().xi
+
+
+def driven(times, values):
+    return Forcing([Signal.through(times, values)])
 
 
 def quadratic(x, y):
@@ -86,7 +92,7 @@ def test_a_stiff_state_follows_its_forcing_at_every_time(points, monkeypatch):
     calls, explicit = [], adaptive.advance_explicitly
     monkeypatch.setattr(adaptive, "advance_explicitly", lambda *args: calls.append(1) or explicit(*args))
     t = np.linspace(0, 10, points)
-    path = simulate(FORCED, [[[-1e6], [0], [1e6], [0]]], 1, t, parameters=1, inputs=([0, 10], [0, 0]))
+    path = simulate(FORCED, [[[-1e6], [0], [1e6], [0]]], 1, t, parameters=1, forcing=driven([0, 10], [0, 0]))
     assert_allclose(path[0, 1:, 0], (np.cos(t) + 1e-6 * np.sin(t))[1:], atol=1e-6)
     assert len(calls) == 1
 
@@ -99,7 +105,7 @@ def test_dry_friction_takes_the_same_amount_off_each_swing():
 
 def test_the_root_of_an_input_that_falls_to_zero():
     basis = resolve(uq.Terms(["sqrt(u)"]), ["x"], ["u"])
-    path = simulate(basis, [[[1]]], 0, np.linspace(0, 3, 31), inputs=([0, 1, 2, 3], [0, 1, 0, 0]))
+    path = simulate(basis, [[[1]]], 0, np.linspace(0, 3, 31), forcing=driven([0, 1, 2, 3], [0, 1, 0, 0]))
     assert path[0, -1, 0] == pytest.approx(4 / 3, rel=1e-5)
 
 
@@ -115,22 +121,20 @@ def test_stiff_and_nonlinear_over_many_decades():
 def test_time_keeps_its_origin_and_absent_terms_may_be_undefined():
     t = np.linspace(3, 20, 40)
     exact = (0.5 * np.cos(2 * t) + 2 * np.sin(2 * t)) / 4.25
-    path = simulate(FORCED, [[[-0.5], [0], [1], [0]]], exact[0], t, parameters=2, inputs=([3, 20], [0, 0]))
+    path = simulate(FORCED, [[[-0.5], [0], [1], [0]]], exact[0], t, parameters=2, forcing=driven([3, 20], [0, 0]))
     assert_allclose(path[0, :, 0], exact, atol=1e-6)
 
 
 def test_a_brief_pulse_and_jumps_are_not_stepped_over():
     times, u = [0, 4, 4.001, 4.002, 7, 7, 10, 10], [0, 0, 1000, 0, 0, 2, 2, 50]
     xi = [[[0], [1], [0], [0]]]
-    assert_allclose(simulate(FORCED, xi, 1, [0, 5, 7, 10], inputs=(times, u))[0, :, 0], [1, 2, 2, 8])
-    assert_allclose(simulate(FORCED, xi, 8, [10, 5, 0], inputs=(times, u))[0, :, 0], [8, 2, 1])
-    with pytest.raises(uq.DataError, match="known from time 0 to 10, but the simulation runs from 0 to 11"):
-        simulate(FORCED, xi, 1, [0, 11], inputs=(times, u))
+    assert_allclose(simulate(FORCED, xi, 1, [0, 5, 7, 10], forcing=driven(times, u))[0, :, 0], [1, 2, 2, 8])
+    assert_allclose(simulate(FORCED, xi, 8, [10, 5, 0], forcing=driven(times, u))[0, :, 0], [8, 2, 1])
 
 
 def test_a_rough_input_is_integrated_exactly():
     times, u = np.arange(1001) * 0.01, np.random.default_rng(0).normal(size=1001)
-    path = simulate(FORCED, [[[0], [1], [0], [0]]], 0, np.linspace(0, 10, 101), inputs=(times, u))
+    path = simulate(FORCED, [[[0], [1], [0], [0]]], 0, np.linspace(0, 10, 101), forcing=driven(times, u))
     assert_allclose(path[0, 1:, 0], np.cumsum(0.005 * (u[1:] + u[:-1]))[9::10], atol=1e-10)
 
 

@@ -26,6 +26,7 @@ SPIRAL = measure(lambda t, x, y: [y - 0.2 * x, -x], [1, 0], T, 0.05)
             {
                 "noise": "normal",
                 "hidden": ["y"],
+                "x0_prior": {"y": dist.Normal(0, 1)},
                 "known": uq.Known(observed={"seen": "k*tanh(y)"}, priors={"k": dist.LogNormal(0, 1)}),
             },
         ),

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.names import as_list, identifier, listed, position
 from ..errors import ModelError
 from . import distributions, expressions
-from .expressions import Expression, Operation, Symbol, name_of, normal_form, operations_in, symbols_in
+from .expressions import Expression, Number, Operation, Symbol, name_of, normal_form, operations_in, symbols_in
 from .libraries import Library, Scope, Terms, check_size, merged_parameters
 from .parsing import parse
 
@@ -69,6 +69,8 @@ class Basis:
         observed: What each column that is not a state measures.
         windows: The integrals in those expressions.
         positive: The states that are never negative.
+        absent: Those of them that some runs lack altogether.
+        sizes: The rough size of each hidden state that a stated equation, an observation or a dose tells of.
     """
 
     states: tuple[str, ...]
@@ -82,6 +84,8 @@ class Basis:
     observed: Mapping[str, Expression] = field(default_factory=dict)
     windows: tuple[Window, ...] = ()
     positive: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    sizes: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", self.columns or self.direct)
@@ -95,6 +99,21 @@ class Basis:
     def accumulators(self) -> tuple[str, ...]:
         """The states that only hold an integral."""
         return tuple(state for window in self.windows for state in window.states)
+
+    @property
+    def physical(self) -> tuple[str, ...]:
+        """The other states."""
+        return self.states[: len(self.states) - len(self.accumulators)]
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """What a forecast shows: the columns, and then the other states."""
+        return (*self.columns, *self.physical[len(self.direct) :])
+
+    @cached_property
+    def under_roots(self) -> frozenset[str]:
+        """The names whose root or fractional power some term takes."""
+        return frozenset(name for term in self.terms for name in expressions.under_roots(term))
 
     @cached_property
     def delays(self) -> tuple[Operation, ...]:
@@ -155,7 +174,10 @@ class Basis:
         return {node: Symbol(slot) for slot, node in _by_slot(x, [*u, *self.delays], p).items()}
 
     def _in_slots(self, term: Expression) -> Expression:
-        return expressions.substitute(term, self._slots)
+        # A solver's step may take a state that empties a little below zero, where its root is undefined.
+        floored = [Symbol(name) for name in expressions.under_roots(term) if name in self.positive]
+        floors = {state: Operation("max", (self._slots[state], Number(0))) for state in floored}
+        return expressions.substitute(term, self._slots | floors)
 
     def involving(self, state: str) -> tuple[np.ndarray, "Basis"]:
         """The positions of the terms that depend on a state, and a basis of those terms alone."""
@@ -206,6 +228,8 @@ class Basis:
             "observed": {column: name_of(expression) for column, expression in self.observed.items()},
             "windows": [window._asdict() | {"states": list(window.states)} for window in self.windows],
             "positive": list(self.positive),
+            "absent": list(self.absent),
+            "sizes": dict(self.sizes),
         }
 
     @classmethod
@@ -225,6 +249,8 @@ class Basis:
                 Window(w["column"], float(w["width"]), tuple(w["states"])) for w in stored.get("windows", ())
             ),
             positive=tuple(stored.get("positive", ())),
+            absent=tuple(stored.get("absent", ())),
+            sizes=dict(stored.get("sizes", {})),
         )
 
 

@@ -50,9 +50,12 @@ def encode(distribution: Any) -> dict[str, Any]:
     }
 
 
-def decades(sign: int, scale: float = 1.0) -> dict[str, Any]:
-    """The default prior of a named unknown: its size is within some decades of `scale`, which the data suggest."""
-    return {"family": "Decades", "sign": sign, "scale": scale}
+def decades(sign: int, scale: float = 1.0, sd: float = DECADES_SD) -> dict[str, Any]:
+    """The default prior of a named unknown: its size is within some decades of `scale`, which the data suggest.
+
+    With a sign, the log of its size is normal. Without one, it is `scale` sinh(z) for a normal z.
+    """
+    return {"family": "Decades", "sign": sign, "scale": scale, "sd": sd}
 
 
 def is_default(stored: Mapping[str, Any]) -> bool:
@@ -64,9 +67,6 @@ def decode(stored: Mapping[str, Any]) -> Any:
     import jax
     from numpyro import distributions
 
-    if is_default(stored):
-        law = {"family": "LogNormal", "loc": np.log(stored["scale"]), "scale": DECADES_SD}
-        stored = law if stored["sign"] > 0 else {"family": "Normal", "loc": 0.0, "scale": 10 * stored["scale"]}
     family = stored["family"]
     _check_family(family)
     # The arguments stay concrete and in double precision even if this is called while JAX traces.
@@ -78,13 +78,15 @@ def decode(stored: Mapping[str, Any]) -> Any:
 
 
 def median(stored: Mapping[str, Any]) -> float:
-    """A typical value of an encoded distribution. Ranges need no JAX."""
+    """A typical value of an encoded distribution. The usual ones need no JAX."""
     if is_default(stored):
         return float(stored["scale"] * (stored["sign"] or 1))
     if stored["family"] == "Uniform":
         return (stored["low"] + stored["high"]) / 2
     if stored["family"] == "LogUniform":
         return float(np.sqrt(stored["low"] * stored["high"]))
+    if stored["family"] in ("Normal", "LogNormal"):
+        return float(stored["loc"] if stored["family"] == "Normal" else np.exp(stored["loc"]))
 
     import jax
 
@@ -96,10 +98,26 @@ def median(stored: Mapping[str, Any]) -> float:
             return float(np.median(distribution.sample(jax.random.key(0), (1001,))))
 
 
+def log_spread(stored: Mapping[str, Any]) -> float:
+    """The sd of the logarithm for the families that can span decades, and 1 for the rest."""
+    if stored["family"] == "LogUniform":
+        return float(np.log(stored["high"] / stored["low"]) / np.sqrt(12))
+    return float(stored["scale"]) if stored["family"] == "LogNormal" else 1.0
+
+
+def support(stored: Mapping[str, Any]) -> tuple[float, float]:
+    """The least and the greatest value that an encoded distribution allows."""
+    if is_default(stored):
+        return (0.0 if stored["sign"] > 0 else -np.inf), (0.0 if stored["sign"] < 0 else np.inf)
+    return stored.get(
+        "low", -np.inf if "loc" in stored.get("base_dist", stored) and stored["family"] != "LogNormal" else 0.0
+    ), stored.get("high", np.inf)
+
+
 def with_sign(stored: dict[str, Any], sign: int, name: str) -> dict[str, Any]:
     """An encoded distribution cut to one side of zero, or as it is if `sign` is 0."""
     base = stored.get("base_dist", stored)
-    low, high = stored.get("low", -np.inf if "loc" in base else 0.0), stored.get("high", np.inf)
+    low, high = support(stored)
     if sign == 0 or (low >= 0 if sign > 0 else high <= 0):
         return stored
     low, high = (0.0, high) if sign > 0 else (low, 0.0)

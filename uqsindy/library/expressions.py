@@ -134,6 +134,16 @@ def operations_in(terms: Iterable[Expression], function: str) -> tuple[Operation
     return tuple(dict.fromkeys(n for n in nodes if isinstance(n, Operation) and n.function == function))
 
 
+def under_roots(term: Expression) -> Iterator[str]:
+    """The names inside a square root or a power that may be fractional."""
+    for node in nodes_in(term):
+        match node:
+            case Call("sqrt", base) | Power(base, _):
+                yield from symbols_in(base)
+            case Product(factors):
+                yield from (name for base, power in factors if power % 1 for name in symbols_in(base))
+
+
 def substitute(term: Expression, replacements: Mapping[Expression, Expression]) -> Expression:
     """The expression with some of its parts replaced."""
     match term:

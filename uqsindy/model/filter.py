@@ -16,6 +16,7 @@ from ..dynamics.ode.solvers import identity, jacobian
 from ..dynamics.ode.spans import Span
 from ..dynamics.ode.transitions import Transition
 from .families import Family
+from .grid import EMPTY
 from .observations import Direct, Measurements, Observation, Readings, tail_scores
 
 
@@ -100,7 +101,7 @@ class Filter:
 
     def _slope(self, x: jax.Array) -> Any:
         """The derivative of each state by the coordinate in which its covariance is kept."""
-        return jnp.where(self._on_log_scale(x), x, 1.0) if any(self.logged) else jnp.ones_like(x)
+        return jnp.where(self._on_log_scale(x), x + EMPTY, 1.0) if any(self.logged) else jnp.ones_like(x)
 
     def _predict(self, belief: Belief, span: Span, dynamics: Any, sizes: NoiseLaw) -> Belief:
         x, e, covariance = self.transition.step(belief.x, span, dynamics), belief.e, belief.covariance

@@ -1,23 +1,39 @@
 """The rows of all runs end to end, as the likelihood and the search use them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..data.runs import Data
-from ..dynamics.ode.spans import Span
+from ..data.runs import Data, Run
+from ..dynamics.arguments import input_signals, recorded_inputs
+from ..dynamics.ode.cells import Forcing
+from ..dynamics.ode.delays import History
+from ..dynamics.ode.events import event_times, jumps
+from ..dynamics.ode.signals import Signal, bezier
+from ..dynamics.ode.spans import Inputs, Jump, Span
 from ..library.basis import Basis
+from ..library.expressions import name_of
+from ..library.known.positivity import is_absent
+
+# Where a state is kept by its logarithm, this stands for zero: before its first dose, or in a run that lacks it.
+EMPTY = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """One node for each row, with NaN for what is unknown.
+    """A node for each row that says something, and for each time at which a dose is given or a window opens.
 
     Attributes:
-        y: (node, state), the direct measurements, with angles unwrapped.
-        readings, errors, censored: (node, column), as the data hold them.
+        y: (node, state), the direct measurements, with NaN for unknown.
+        readings, errors, censored: (node, column), likewise. Angles are unwrapped.
+        jumps: (node, lost or shifted or added, state), the `Jump` on leaving each node.
+        events: True at the nodes whose jump must not be skipped.
+        source: The run of the data that each node is from. It differs from `run` in an excerpt.
+        signals: The inputs of each run of the data.
+        delayed: The position of each delayed input.
     """
 
     t: np.ndarray
@@ -26,43 +42,35 @@ class Grid:
     errors: np.ndarray
     censored: np.ndarray
     inputs: np.ndarray
+    jumps: np.ndarray
+    events: np.ndarray
+    source: np.ndarray
     run: np.ndarray
+    signals: Sequence[Sequence[Signal]]
+    delayed: Sequence[int]
 
     @classmethod
     def from_data(cls, data: Data, basis: Basis) -> "Grid":
-        def stacked(name: str, blank: Any = np.nan) -> np.ndarray:
-            tables = [(getattr(run, name), run.x.shape) for run in data.runs]
-            return np.concatenate([np.full(shape, blank) if table is None else table for table, shape in tables])
-
-        if isinstance(basis, int):  # Until the model passes its basis.
-            basis = Basis(
-                (*data.names, *"_" * (basis - len(data.names))),
-                (),
-                (),
-                np.zeros(0),
-                {},
-                1,
-                ("_",) * (basis - len(data.names)),
-            )
-        readings = stacked("x")
-        y = np.full((len(readings), len(basis.states)), np.nan)
-        for i, name in enumerate(basis.direct):
-            columns = [run.x[:, data.names.index(name)] for run in data.runs]
-            y[:, i] = np.concatenate([_unwrapped(column) if name in data.angles else column for column in columns])
-        return cls(
-            t=stacked("t"),
-            y=y,
-            readings=readings,
-            errors=stacked("errors"),
-            censored=stacked("censored", np.int8(0)),
-            inputs=stacked("inputs"),
-            run=np.repeat(np.arange(len(data.runs)), [len(run.t) for run in data.runs]),
-        )
+        signals = [input_signals(basis, recorded_inputs(data, run), run.t, data.between) for run in data.runs]
+        runs = [_nodes(run, data, basis, own) for run, own in zip(data.runs, signals, strict=True)]
+        run = np.repeat(np.arange(len(runs)), [len(nodes["t"]) for nodes in runs])
+        tables = {name: np.concatenate([nodes[name] for nodes in runs]) for name in runs[0]}
+        y = np.full((len(run), len(basis.states)), np.nan)
+        y[:, : len(basis.direct)] = tables["readings"][:, [data.names.index(name) for name in basis.direct]]
+        delayed = [basis.inputs.index(name_of(delay.arguments[0])) for delay in basis.delays]
+        return cls(y=y, source=run, run=run, signals=signals, delayed=delayed, **tables)
 
     def take(self, nodes: np.ndarray, run: np.ndarray) -> "Grid":
-        """These nodes alone, grouped into new runs."""
-        by_node = ("t", "y", "readings", "errors", "censored", "inputs")
-        return replace(self, **{name: getattr(self, name)[nodes] for name in by_node}, run=run)
+        """These increasing nodes, grouped into new runs, and the events between them."""
+        skipped = np.setdiff1d(np.flatnonzero(self.events), nodes)
+        places = np.searchsorted(nodes, skipped)
+        within = np.diff(run, prepend=-1, append=-1)[places] == 0
+        skipped, places = skipped[within], places[within]
+        nodes, run = np.insert(nodes, places, skipped), np.insert(run, places, run[places])
+        by_node = {
+            name: value for name in self.__dataclass_fields__ if isinstance(value := getattr(self, name), np.ndarray)
+        }
+        return replace(self, **{name: values[nodes] for name, values in by_node.items()} | {"run": run})
 
     @cached_property
     def measured(self) -> np.ndarray:
@@ -72,6 +80,16 @@ class Grid:
     def opens(self) -> np.ndarray:
         """True at the first node of each run."""
         return np.diff(self.run, prepend=-1) > 0
+
+    @property
+    def starts(self) -> np.ndarray:
+        """When each run starts, which is where its x0 holds."""
+        return self.t[self.opens]
+
+    @cached_property
+    def absent(self) -> np.ndarray:
+        """(node, state). For a measured state, it is true throughout a run that lacks the state."""
+        return self.jumps[[run.stop - 1 for run in self.runs], 0][self.run] > 0
 
     @cached_property
     def runs(self) -> list[slice]:
@@ -86,9 +104,19 @@ class Grid:
     @cached_property
     def spans(self) -> Span:
         """The stretch of time that ends at each node."""
-        length, inputs = self.t - self.t[self.previous], self.inputs[self.previous]
-        slopes = (self.inputs - inputs) / np.where(length > 0, length, np.inf)[:, None]
-        return Span(self.t[self.previous], length, inputs, slopes)
+        start, leaving = self.t[self.previous], self.jumps[self.previous] * ~self.opens[:, None, None]
+        length, jump = self.t - start, Jump(*(part if part.any() else None for part in leaving.swapaxes(0, 1)))
+        if not self.inputs.size:
+            return Span(start, length, None, jump)
+        inputs = Inputs(self._control_points(start), np.zeros(len(start)), 1 / np.where(length > 0, length, np.inf))
+        pasts = [History.of([own[source] for own in self.signals]) for source in self.delayed]
+        cells, histories = tuple(cells[self.source] for _, cells in pasts), tuple(history for history, _ in pasts)
+        return Span(start, length, inputs, jump, cells, histories)
+
+    def _control_points(self, start: np.ndarray) -> np.ndarray:
+        degree = max(signal.degree for own in self.signals for signal in own)
+        parts = [(self.signals[self.source[run.start]], start[run], self.t[run]) for run in self.runs]
+        return np.concatenate([np.stack([_followed(u, *ends, degree) for u in own], axis=-1) for own, *ends in parts])
 
     @cached_property
     def typical_step(self) -> float:
@@ -112,7 +140,45 @@ class Grid:
         return np.where(np.isnan(values), np.concatenate(lines), values)
 
 
-def _unwrapped(angle: np.ndarray) -> np.ndarray:
-    known, unwrapped = ~np.isnan(angle), angle.copy()
-    unwrapped[known] = np.unwrap(angle[known])
-    return unwrapped
+def _nodes(run: Run, data: Data, basis: Basis, signals: Sequence[Signal]) -> dict[str, np.ndarray]:
+    """One run's share of the grid."""
+    breaks = np.concatenate([run.t[[0, -1]], *(signal.breaks for signal in signals)])
+    rows = np.flatnonzero(~np.isnan(run.x).all(axis=1) | np.isin(run.t, breaks))
+    events = event_times(run, basis)
+    added = np.setdiff1d(events, run.t[rows])
+    places = np.searchsorted(run.t[rows], added)
+
+    def spread(table: np.ndarray | None, blank: Any) -> np.ndarray:
+        return np.insert((np.full(run.x.shape, blank) if table is None else table)[rows], places, blank, axis=0)
+
+    t, readings = spread(run.t, added), spread(run.x, np.nan)
+    jump = np.stack(jumps(run, basis, t), axis=1)
+    eventful = jump.any(axis=(1, 2))
+    for column, name in enumerate(data.names):
+        if name in data.angles:
+            known = ~np.isnan(readings[:, column])
+            readings[known, column] = np.unwrap(readings[known, column])
+        # Zeros that stand for an absent state were not measured, and say nothing about the noise.
+        if name in basis.absent and is_absent(run, column, name):
+            readings[:, column], jump[:, 0, basis.states.index(name)] = np.nan, 1
+    return {
+        "t": t,
+        "readings": readings,
+        "errors": spread(run.errors, np.nan),
+        "censored": spread(run.censored, np.int8(0)),
+        "inputs": spread(run.inputs, Forcing(signals).inputs_at(added)),
+        "jumps": jump,
+        "events": eventful,
+    }
+
+
+def _followed(signal: Signal, starts: np.ndarray, ends: np.ndarray, degree: int) -> np.ndarray:
+    """A signal's control points over spans. Where an excerpt has skipped some of its breaks, a line stands in."""
+    points = signal.over(starts, ends, degree)
+    if (broken := np.searchsorted(signal.breaks, ends) > np.searchsorted(signal.breaks, starts, side="right")).any():
+        history, cells = History.of([signal])
+        line = history.line(np, cells[0], starts[broken], (ends - starts)[broken])
+        points[broken] = bezier(
+            line[..., None].clip(signal.points.min(), signal.points.max()), np.linspace(0, 1, degree + 1)
+        )
+    return points

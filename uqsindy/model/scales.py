@@ -11,6 +11,9 @@ from ..library.basis import Basis
 from ..numerics.noise import noise_level, roughness
 from .grid import Grid
 
+# A hidden state of known size is taken to range from nearly zero to somewhat beyond that size.
+_SIZED_MEAN, _SIZED_SPREAD = 0.7, 0.4
+
 
 @dataclass(frozen=True, eq=False)
 class Scales:
@@ -81,6 +84,18 @@ def typical_rate(grid: Grid, column: np.ndarray) -> float:
     return float(rms(rates) * np.sqrt(share))
 
 
+def _longest_run(grid: Grid) -> float:
+    """From a run's start to its last measurement."""
+    measured = ~np.isnan(grid.readings).all(axis=1)
+    return float((grid.t - grid.starts[grid.run])[measured].max())
+
+
+def observed_time_scale(grid: Grid) -> float:
+    """How long the columns typically take to move by their spread."""
+    paces = [typical_rate(grid, column) / np.nanstd(column) for column in grid.readings.T]
+    return float(np.exp(-np.log(np.maximum(paces, 1e-2 / _longest_run(grid))).mean()))
+
+
 def autocorrelation_test(series: list[np.ndarray], lags: int = 5) -> tuple[float, float]:
     """The Box-Pierce p-value for white noise of mean zero, pooled over runs, and the lag-one correlation."""
     gap = np.full(lags, np.nan)
@@ -104,25 +119,29 @@ def is_featureless(grid: Grid, column: np.ndarray) -> bool:
 
 def rough_states(grid: Grid, basis: Basis, hidden_mean: np.ndarray) -> np.ndarray:
     """Every state at every node: measured ones interpolated, rates differenced, hidden ones constant."""
-    measured = [grid.y[:, i] for i in range(len(basis.states) - len(basis.rates) - len(basis.hidden))]
-    columns = [grid.interpolate(column) for column in measured]
+    measured = list(grid.y.T[: len(basis.direct)])
+    columns = [grid.interpolate(column) * ~absent for column, absent in zip(measured, grid.absent.T, strict=False)]
     columns += [slopes(grid, column)[0] for column in measured if basis.rates]
     return np.stack([*columns, *(np.full(len(grid.t), mean) for mean in hidden_mean)], axis=1)
 
 
 def measure_scales(grid: Grid, basis: Basis, hints: Mapping[str, float]) -> Scales:
     """The scales of a record. `hints` gives a typical value for any hidden state that has one."""
-    seen = len(basis.states) - len(basis.hidden)
-    states = rough_states(grid, basis, np.array([hints.get(name, 0.0) for name in basis.hidden]))
+    seen, sizes = len(basis.states) - len(basis.hidden), np.array([basis.sizes.get(name, 0) for name in basis.hidden])
+    states = rough_states(
+        grid, basis, np.where(sizes, _SIZED_MEAN * sizes, [hints.get(name, 0.0) for name in basis.hidden])
+    )
     columns = [y if known.any() else x for y, x, known in zip(grid.y.T, states.T, grid.measured.T, strict=True)]
     mean, spread = states.mean(axis=0), states.std(axis=0)
     spread[:seen] = np.maximum(spread[:seen], 1e-9 * np.abs(mean[:seen]))
     rate = np.array([typical_rate(grid, column) for column in columns[:seen]])
-    rate = np.maximum(rate, 1e-2 * spread[:seen] / max(np.ptp(grid.t[run]) for run in grid.runs))
+    rate = np.maximum(rate, 1e-2 * spread[:seen] / _longest_run(grid))
 
-    # A hidden state is taken to be as large and as quick as the rest, unless its hint says larger.
-    spread[seen:] = np.maximum(np.abs(mean[seen:]) / 2, np.exp(np.log(spread[:seen]).mean()))
-    rate = np.append(rate, spread[seen:] * np.exp(np.log(rate / spread[:seen]).mean()))
+    # Any other hidden state is taken to be as large as the rest, unless its hint says larger. All are as quick.
+    usual = np.exp(np.log(spread[:seen] if seen else np.nanstd(grid.readings, axis=0)).mean())
+    spread[seen:] = np.where(sizes, _SIZED_SPREAD * sizes, np.maximum(np.abs(mean[seen:]) / 2, usual))
+    pace = np.exp(np.log(rate / spread[:seen]).mean()) if seen else 1 / observed_time_scale(grid)
+    rate = np.append(rate, spread[seen:] * pace)
     states[:, seen:] += spread[seen:] * np.random.default_rng(0).uniform(-1.7, 1.7, states[:, seen:].shape)
 
     size, magnitude = _term_sizes(grid, basis, states)

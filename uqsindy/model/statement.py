@@ -13,11 +13,13 @@ from ..data.runs import Data
 from ..errors import DataError, ModelError
 from ..library.basis import Basis
 from ..library.distributions import encode
+from ..library.expressions import symbols_in
 from ..library.known.resolution import resolve_known
 from ..library.known.statements import Known
 from ..library.known.structure import Structure, structure
 from .families import noise_named
 from .grid import Grid
+from .priors.sizes import with_sizes
 from .priors.stated import Prior, SpikeSlab
 
 FORMS = ("trajectory", "weak", "strong")
@@ -104,7 +106,7 @@ class Statement:
         )
         if sigma_prior is not None:
             _check_positive_support(sigma_prior)
-        return statement.checked()
+        return statement.checked()._with_sizes()
 
     def checked(self) -> "Statement":
         """Itself, if a fit can be made of it."""
@@ -118,7 +120,14 @@ class Statement:
         """The same statement with other candidate terms."""
         hidden = [name for name in self.basis.hidden if name not in self.basis.accumulators]
         basis, free = _resolve(self.data, library, self.known, self.basis.time_order, hidden)
-        return replace(self, basis=basis, structure=free).checked()
+        return replace(self, basis=basis, structure=free).checked()._with_sizes()
+
+    def _with_sizes(self) -> "Statement":
+        if self.form != "trajectory":
+            return self
+        own_scale = getattr(self.prior, "scale", None) is not None
+        basis, free = with_sizes(self.grid, self.basis, self.structure, self.x0_prior, own_scale)
+        return self if basis is self.basis else replace(self, basis=basis, structure=free)
 
     @cached_property
     def grid(self) -> Grid:
@@ -127,7 +136,12 @@ class Statement:
     @cached_property
     def open_equations(self) -> np.ndarray:
         """True for the equations that may be in error: all but those stated in full, unless every one is."""
-        unknown: Any = self.structure.matrix.any(axis=1).reshape(self.basis.allowed.shape).any(axis=0)
+        basis, structure = self.basis, self.structure
+        inner = np.array([not set(basis.parameters).isdisjoint(symbols_in(term)) for term in basis.terms])
+        free, fixed = (
+            cells.reshape(basis.allowed.shape) for cells in (structure.matrix.any(axis=1), structure.offset != 0)
+        )
+        unknown: Any = (free | (fixed & inner[:, None])).any(axis=0)
         return unknown | ~unknown.any()
 
     @property
@@ -215,12 +229,12 @@ def _correlation_setting(given: Any) -> str:
 def _check_regression(statement: Statement) -> None:
     data, basis = statement.data, statement.basis
     about_records = isinstance(data, Data) and (
-        basis.observed or any(run.doses or run.censored is not None for run in data.runs)
+        basis.observed or any(run.start < run.t[0] or run.censored is not None for run in data.runs)
     )
     if (
         statement.noise not in ("auto", "normal")
         or statement.x0_prior
-        or statement.structure.x0
+        or (statement.known and statement.known.x0)
         or statement.insists_on_process_noise
         or statement.noise_correlation == "infer"
         or basis.parameters
@@ -228,7 +242,7 @@ def _check_regression(statement: Statement) -> None:
     ):
         raise ModelError(
             f"The {statement.form} form is a linear regression with normal noise. Other noise, statements about x0, "
-            "process_noise, inner parameters, observed expressions, doses and limits need a time series and "
+            "process_noise, inner parameters, observed expressions, limits and doses before the first row need "
             'form="trajectory".'
         )
 

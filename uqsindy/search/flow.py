@@ -9,7 +9,7 @@ import numpy as np
 from ..dynamics.ode.spans import Span
 from ..dynamics.ode.transitions import Transition
 from ..library.basis import Basis
-from ..model.grid import Grid
+from ..model.grid import EMPTY, Grid
 from ..model.model import Model
 from ..numerics.compiled import Compiled
 from .coordinates import Coordinates
@@ -21,7 +21,7 @@ class _Intervals(eqx.Module):
 
 
 def _linearise(intervals: _Intervals, x: Any, steps: Any, law: Any) -> Any:
-    return jax.vmap(intervals.transition.linearise, (0, 0, 0, None))(x, intervals.spans, steps, law)
+    return jax.vmap(intervals.transition.linearise, (0, intervals.spans.axes, 0, None))(x, intervals.spans, steps, law)
 
 
 class Flow(Coordinates):
@@ -70,6 +70,7 @@ class Arrival:
     def __init__(
         self, flow: Flow, before: np.ndarray, after: np.ndarray, jacobian: np.ndarray, slopes: np.ndarray
     ) -> None:
+        after = after + EMPTY * flow.logged
         self.path, self._jacobian, self._slopes = flow.link(after), jacobian, slopes
         self._into, self._out = np.where(flow.logged, before, 1), np.where(flow.logged, after, 1)[..., None]
 

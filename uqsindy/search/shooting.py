@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..model import choices
-from ..model.grid import Grid
+from ..model.grid import EMPTY, Grid
 from ..model.model import Model
 from ..model.observations import Direct
 from ..model.scales import rough_states
@@ -51,7 +51,7 @@ class Shooting:
         return self._flows[stiff]
 
     def link(self, x: np.ndarray) -> np.ndarray:
-        return np.where(self.model.log_states, np.log(np.maximum(x, 1e-300)), x)
+        return np.where(self.model.log_states, np.log(np.maximum(x, EMPTY)), x)
 
     def xi(self, level: Level, estimate: Estimate) -> np.ndarray:
         return self.coordinates.law(estimate.theta)[0][0]
@@ -59,7 +59,11 @@ class Shooting:
     def rough_path(self) -> np.ndarray:
         """The states as the data show them."""
         hidden_mean = self.model.scales.mean[len(self.spread) - len(self.model.basis.hidden) :]
-        return self.link(rough_states(self.grid, self.model.basis, hidden_mean))
+        states = rough_states(self.grid, self.model.basis, hidden_mean)
+        if self.is_whole:
+            known = self.model.priors.unknowns.x0.known
+            states[self.grid.opens] = np.where(np.isnan(known), states[self.grid.opens], known)
+        return self.link(states)
 
     def _start_priors(self) -> Anchors:
         grid, unknowns, size = self.grid, self.model.priors.unknowns, self.positions.size
@@ -67,7 +71,7 @@ class Shooting:
         precision[grid.opens] = (3 * self.spread) ** -2.0
         if self.is_whole:
             low, middle, high = self.link(unknowns.values(np.outer([-2, 0, 2], np.ones(size))).x0)
-            centre[grid.opens] = np.where(low > -690, middle, centre[grid.opens])
+            centre[grid.opens] = np.where(self.model.log_states & (low == np.log(EMPTY)), centre[grid.opens], middle)
             precision[grid.opens] = np.maximum((high - low) / 4, 1e-6 * self.spread) ** -2.0
         return Anchors(centre, precision, (100 * self.spread) ** -2.0)
 
@@ -77,7 +81,8 @@ class Shooting:
         noise = choices.resolution(self.model.statement, scales, self.noise)
         per_sigma = np.median(self.noise.sd(np, self._rough_loc(path), 1.0, self.data.background), axis=0)
         sigma = choices.column_noise(self.model.grid, self.noise) / per_sigma
-        change = np.sqrt(((path - path[grid.previous])[~grid.opens] ** 2).mean(axis=0))
+        moves = np.where(path[grid.previous] == np.log(EMPTY), 0, path - path[grid.previous])
+        change = np.sqrt((moves[~grid.opens] ** 2).mean(axis=0))
         pace = scales.rate / scales.spread
         change[self.width :] = (self.spread * np.minimum(pace * grid.typical_step, 1))[self.width :]
         stiff = bool(pace.max() * grid.spans.length.max() > 100)

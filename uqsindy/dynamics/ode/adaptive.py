@@ -14,6 +14,7 @@ import optimistix
 from jax import lax
 
 from ...numerics.fusion import COMPILER_OPTIONS, Turns, fused, fusing
+from .signals import bezier
 from .solvers import UnrolledTsit5
 
 NODES = 320
@@ -28,7 +29,7 @@ class Window(NamedTuple):
     duration: Any
     nodes: Any
     breaks: Any  # the nodes not to step across, padded with infinity
-    inputs: Any  # (cell, 2, input), or None
+    inputs: Any  # (cell, control point, input), or None
     rtol: Any
     least_step: Any
 
@@ -41,6 +42,8 @@ class Draws(NamedTuple):
     scale: Any  # (state, draw): the solver sees x / scale
     noise: Any  # (cell, state, draw), white noise averaged over each cell; or None
     log_states: Any  # (state, draw)
+    positive: Any  # (state, draw), or None
+    delayed: Any  # (cell, delay, end, draw), or None
 
 
 class Progress(NamedTuple):
@@ -57,20 +60,26 @@ def _rate(evaluator: Callable, window: Window, draws: Draws, s: Any, y: Any) -> 
     x, u = y * draws.scale, None
     if window.inputs is not None:
         share = jnp.clip((s - window.nodes[0]) / (window.nodes[1] - window.nodes[0]), 0, 1)
-        u = [(1 - share) * first + share * last for first, last in window.inputs.T]
+        u = [bezier(points, share) for points in (*window.inputs.T, *(() if draws.delayed is None else draws.delayed))]
+    if draws.positive is not None:
+        x = jnp.where(draws.positive & (x < 0), 0.0, x)
     terms = evaluator(jnp, x, u, window.start + s * window.duration, draws.parameters)
     terms = jnp.stack([jnp.full(y.shape[1:], term) for term in terms])[:, None]
     # An absent term must not spoil a draw where it is undefined, as log(x) is for negative x.
     rate = jnp.where(draws.xi == 0, 0.0, draws.xi * terms).sum(axis=0)
     if draws.noise is not None:
-        rate += draws.noise * jnp.where(draws.log_states, x, 1.0)
+        unfed = False if draws.positive is None else draws.positive & (x == 0) & (rate == 0)
+        rate += draws.noise * jnp.where(draws.log_states | unfed, x, 1.0)
+    if draws.positive is not None:
+        rate = jnp.where(draws.positive & (x == 0) & (rate < 0), 0.0, rate)
     return rate * (window.duration / draws.scale)
 
 
 def _in_cell(window: Window, draws: Draws, cell: Any) -> tuple[Window, Draws]:
-    inputs, noise = jax.tree.map(partial(Turns().read, index=cell), (window.inputs, draws.noise))
+    by_cell = window.inputs, draws.noise, draws.delayed
+    inputs, noise, delayed = jax.tree.map(partial(Turns().read, index=cell), by_cell)
     nodes = lax.dynamic_slice_in_dim(window.nodes, cell, 2)
-    return window._replace(nodes=nodes, inputs=inputs), draws._replace(noise=noise)
+    return window._replace(nodes=nodes, inputs=inputs), draws._replace(noise=noise, delayed=delayed)
 
 
 def _explicit(evaluator: Callable, zero: Any, window: Window, draws: Draws, y: Any, s: Any) -> Progress:

@@ -1,73 +1,94 @@
 """The times at which a simulation reports, and at which its forcing changes course."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import DataError
+from ...library.known.windows import snapped
+from .delays import History
+from .signals import ROUNDING, Signal, control_points
 
-_ROUNDING = 1e-12  # times that differ by less than this share of their size are the same time
+# Draws differ in their delays. A delayed input's breaks get a node at each of this many quantiles of them.
+_LAG_QUANTILES = 9
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Nodes, counted as time elapsed from the start. The forcing is linear within each cell between them.
+class Forcing:
+    """What drives a simulation.
 
     Attributes:
-        nodes: Increasing, from 0.
-        breaks: True at the nodes where the forcing has a kink or a jump.
-        inputs: (cell, 2, input), the inputs at each cell's start and end.
+        signals: One for each input.
+        doses: Their sorted times, and the amounts (dose, state).
     """
 
-    nodes: np.ndarray
-    breaks: np.ndarray
-    inputs: np.ndarray
+    signals: Sequence[Signal] = ()
+    doses: tuple[np.ndarray, np.ndarray] = (np.zeros(0), np.zeros((0, 1)))
+
+    def inputs_at(self, t: np.ndarray) -> np.ndarray:
+        """(time, input)."""
+        return np.reshape([signal(t) for signal in self.signals], (len(self.signals), len(t))).T
 
 
-def build_grid(elapsed: np.ndarray, inputs: tuple[np.ndarray, np.ndarray] | None, noise_step: float | None) -> Grid:
-    """A grid through the given times and the inputs' kinks. Process noise breaks at every node."""
-    nodes = np.union1d(0.0, elapsed)
-    kinks = np.empty(0) if inputs is None else _snap(_kinks(*inputs), nodes)
-    nodes = np.union1d(nodes, kinks[(kinks > 0) & (kinks < nodes[-1])])
-    if noise_step is not None:
-        nodes = _refine(nodes, noise_step)
-    ends = np.empty((len(nodes) - 1, 2, 0)) if inputs is None else _at_cell_ends(nodes, *inputs)
-    return Grid(nodes, np.isin(nodes, kinks) | (noise_step is not None), ends)
+class Cells:
+    """Nodes in one `direction` from `origin`, between which every input is one polynomial and no dose is given.
 
+    `delays` pairs the position of each delayed input with its lag in each draw.
 
-def check_range(times: np.ndarray, t: np.ndarray, what: str) -> None:
-    """Inputs are never extrapolated."""
-    slack = 1e-9 * np.ptp(t) + 4 * np.spacing(np.abs(t).max())
-    if t.min() < times[0] - slack or t.max() > times[-1] + slack:
-        raise DataError(
-            f"{what} known from time {times[0]:g} to {times[-1]:g}, but the simulation runs from "
-            f"{t.min():g} to {t.max():g}. Pass inputs that cover this range, or stay inside theirs."
-        )
+    Attributes:
+        nodes: The time elapsed, increasing from 0.
+        breaks: True at the nodes where the forcing has a kink or a jump. Process noise breaks at every node.
+        doses: By node, what is added to the states on leaving it.
+    """
 
+    def __init__(
+        self,
+        origin: float,
+        direction: int,
+        elapsed: np.ndarray,
+        forcing: Forcing,
+        delays: Sequence[tuple[int, np.ndarray]],
+        noise_step: float | None,
+    ) -> None:
+        self._origin, self._direction, self._signals = origin, direction, forcing.signals
+        self._delays = [(*History.of([forcing.signals[source]]), lags) for source, lags in delays]
+        breaks = [forcing.doses[0], *(signal.breaks for signal in forcing.signals)]
+        for source, lags in delays:
+            shifts = np.unique(np.quantile(lags, np.linspace(0, 1, _LAG_QUANTILES)))
+            breaks.append(np.add.outer(forcing.signals[source].breaks, shifts).ravel())
+        nodes = np.union1d(0.0, elapsed)
+        kinks = snapped(direction * (np.concatenate(breaks) - origin), nodes, ROUNDING * (abs(origin) + nodes[-1]))
+        nodes = np.union1d(nodes, kinks[(kinks > 0) & (kinks < nodes[-1])])
+        self.nodes = nodes if noise_step is None else _refine(nodes, noise_step)
+        self.breaks = np.isin(self.nodes, kinks) | (noise_step is not None)
+        # The state at a dose's time is the one before the dose, so going back undoes a dose on arriving.
+        self.doses = {
+            int(np.searchsorted(self.nodes, time)): direction * amounts
+            for time, amounts in zip(kinks, forcing.doses[1], strict=False)
+            if (0 <= time < nodes[-1] if direction > 0 else 0 < time <= nodes[-1])
+        }
 
-def _kinks(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The samples that do not lie on the line through their neighbours."""
-    step, rise = np.diff(times)[:, None], np.diff(values, axis=0)
-    bend = np.abs(rise[1:] * step[:-1] - rise[:-1] * step[1:])
-    bent = bend > _ROUNDING * np.abs(values).max(axis=0) * np.minimum(step[:-1], step[1:])
-    return times[1:-1][bent.any(axis=1) | (step[1:, 0] == 0)]
+    def stretches(self, most: int) -> list[tuple[int, int]]:
+        """The first and last node of consecutive stretches, which have at most `most` cells and end at each dose."""
+        edges = sorted({0, *self.doses, len(self.nodes) - 1})
+        pairs = zip(edges, edges[1:], strict=False)
+        return [(first, min(first + most, stop)) for start, stop in pairs for first in range(start, stop, most)]
 
+    def inputs(self, nodes: np.ndarray) -> np.ndarray | None:
+        """The control points (cell, point, input) between these nodes."""
+        return control_points(self._signals, *self._ends(nodes))[:, :: self._direction] if self._signals else None
 
-def _snap(times: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    nearest = nodes[np.rint(np.interp(times, nodes, np.arange(len(nodes)))).astype(int)]
-    return np.where(np.abs(times - nearest) <= _ROUNDING * nodes[-1], nearest, times)
+    def delayed(self, nodes: np.ndarray) -> np.ndarray | None:
+        """The delayed inputs (cell, delay, end, draw) between these nodes."""
+        start, end = (times[:, None] for times in self._ends(nodes))
+        lines = [history.line(np, cells[0], start - lags, end - start) for history, cells, lags in self._delays]
+        return np.moveaxis(np.stack(lines)[:, :: self._direction], 2, 0) if lines else None
+
+    def _ends(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        times = self._origin + self._direction * self.nodes[nodes]
+        return np.minimum(times[:-1], times[1:]), np.maximum(times[:-1], times[1:])
 
 
 def _refine(nodes: np.ndarray, step: float) -> np.ndarray:
     counts = np.concatenate([[0], np.cumsum(np.ceil(np.diff(nodes) / step))])
     return np.interp(np.arange(counts[-1] + 1), counts, nodes)
-
-
-def _at_cell_ends(nodes: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    # Two points inside each cell fix its line, whatever jumps lie at its ends.
-    early, late = (
-        np.stack([np.interp(nodes[:-1] + share * np.diff(nodes), times, u) for u in values.T], axis=-1)
-        for share in (1 / 3, 2 / 3)
-    )
-    # Rounding must not take an input below zero, where its square root is undefined.
-    return np.clip(np.stack([2 * early - late, 2 * late - early], axis=1), values.min(axis=0), values.max(axis=0))

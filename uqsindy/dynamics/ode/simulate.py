@@ -12,12 +12,13 @@ import numpy as np
 
 from ...errors import DataError
 from ...library.basis import Basis
+from ...library.known.windows import snapped
 from ...numerics.devices import simulating
 from ..arguments import output_times
 from ..failures import OUT_OF_STEPS
 from . import adaptive
 from .adaptive import NODES, STEPS, Draws, Progress, Window
-from .cells import Grid, build_grid, check_range
+from .cells import Cells, Forcing
 from .scales import Systems
 
 MAX_VALUES = 250_000_000
@@ -35,12 +36,14 @@ def simulate(
     t: Any,
     *,
     parameters: Any = None,
-    inputs: tuple[Any, Any] | None = None,
+    forcing: Forcing | None = None,
     process_noise: Any = None,
     log_states: Any = None,
     seed: Any = 0,
     rtol: float = 1e-7,
     max_steps: int = 200_000,
+    implicit: bool = True,
+    inputs: Any = (),  # SHIM
 ) -> np.ndarray:
     """Solve x' = Θ(x, u, t) Ξ for each draw, giving (draw, time, state); NaN from where a draw blows up.
 
@@ -50,14 +53,16 @@ def simulate(
         x0: (draw, state), which holds at `t[0]`.
         t: The times, in any order. Those before `t[0]` are reached by solving backwards.
         parameters: (draw, parameter), the unknowns inside the terms.
-        inputs: Sorted times and their values (time, input), linear in between. A repeated time is a jump.
+        forcing: The inputs and the doses. The state at a dose's time is the one before the dose.
         process_noise: (draw, state), the q of dx = f dt + q dW.
         log_states: For each state, whether the process noise acts on its logarithm.
         seed: For the process noise.
         rtol: The relative error allowed in one step.
         max_steps: A draw that would need more steps to pass the next few hundred times is given up.
             `failures.out_of_steps` tells its NaNs from those of a blow-up.
+        implicit: Whether stiff draws may move to the implicit solver, which is slow to compile.
     """
+    forcing = forcing or Forcing(inputs)  # SHIM
     t, xi = output_times(t), np.asarray(xi, dtype=float)
     x0 = _per_draw(x0, len(xi), len(basis.states))
     if x0.size * len(t) > MAX_VALUES:
@@ -69,30 +74,31 @@ def simulate(
     systems = Systems(basis, xi, _per_draw(inner, len(xi), len(basis.parameters)))
     noise = _per_draw(process_noise, *x0.shape) if np.any(process_noise) else None
     on_log = _per_draw(False if log_states is None else log_states, *x0.shape) > 0
-    inputs = _checked_inputs(basis, inputs, t)
 
     result = np.repeat(x0[:, None], len(t), axis=1)
     for direction in (1, -1):
         elapsed = direction * (t - t[0])
         if len(xi) and (wanted := np.flatnonzero(elapsed > 0)).size:
-            forcing = inputs and (direction * (inputs[0] - t[0])[::direction], inputs[1][::direction])
-            march = _March(systems, x0, t[0], direction, noise, on_log, rtol, max_steps)
-            march.fill(result, wanted, elapsed[wanted], forcing, np.random.default_rng(seed))
+            march = _March(systems, x0, t[0], direction, noise, on_log, rtol, max_steps, implicit)
+            march.fill(result, wanted, elapsed[wanted], forcing or Forcing(), np.random.default_rng(seed))
     return result
+
+
+def simulate_windows(basis: Basis, xi: Any, x0: Any, t: np.ndarray, **options: Any) -> np.ndarray:
+    """`simulate`, in which a state that accumulates an integral holds it over the window before each time."""
+    if not basis.windows:
+        return simulate(basis, xi, x0, t, **options)
+    # The first time is only where x0 holds, and needs no window.
+    opens = [np.append(t[0], snapped(t[1:] - window.width, t[:1], 1e-9 * window.width)) for window in basis.windows]
+    path, *earlier = np.split(simulate(basis, xi, x0, np.concatenate([t, *opens]), **options), len(opens) + 1, axis=1)
+    for window, before in zip(basis.windows, earlier, strict=True):
+        states = [basis.states.index(name) for name in window.states]
+        path[:, 1:, states] -= before[:, 1:, states]
+    return path
 
 
 def _per_draw(values: Any, draws: int, width: int) -> np.ndarray:
     return np.broadcast_to(np.asarray(values, dtype=float), (draws, width))
-
-
-def _checked_inputs(basis: Basis, inputs: Any, t: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    if not basis.inputs:
-        return None
-    if inputs is None:
-        raise DataError(f"These equations need the inputs {', '.join(basis.inputs)}. Pass them as inputs=.")
-    times = np.asarray(inputs[0], dtype=float)
-    check_range(times, t, f"The inputs ({', '.join(basis.inputs)}) are")
-    return times, np.asarray(inputs[1], dtype=float).reshape(len(times), len(basis.inputs))
 
 
 class _March:
@@ -108,9 +114,11 @@ class _March:
         log_states: np.ndarray,
         rtol: float,
         max_steps: int,
+        implicit: bool,
     ) -> None:
         self.systems, self.x0, self.origin, self.direction = systems, x0, origin, direction
-        self.noise, self.log_states, self.max_steps = noise, log_states, max_steps
+        self.noise, self.log_states, self.max_steps, self.implicit = noise, log_states, max_steps, implicit
+        self.positive = np.broadcast_to(np.isin(systems.basis.states, systems.basis.positive), x0.shape)
         self.rtol = rtol if noise is None else max(rtol, 1e-5)  # the noise swamps finer errors
         self.stiff, self.exhausted = np.zeros((2, len(x0)), dtype=bool)
 
@@ -119,28 +127,38 @@ class _March:
         result: np.ndarray,
         wanted: np.ndarray,
         elapsed: np.ndarray,
-        inputs: Any,
+        forcing: Forcing,
         rng: np.random.Generator,
     ) -> None:
         """Write the states after each elapsed time into those columns of the result."""
-        span = elapsed.max()
-        self.input_size = np.empty(0) if inputs is None else np.abs(inputs[1]).max(axis=0)
+        span, evaluator = elapsed.max(), self.systems.basis.evaluator
+        self.input_size = np.array([np.abs(signal.points).max() for signal in forcing.signals])
         ends = self.origin + self.direction * np.array([0.0, span])
-        scale, brief = self.systems.natural_scales(self.x0, self.input_size, ends)
-        grid = build_grid(elapsed, inputs, self._noise_step(scale, span))
+        sizes = np.maximum(np.abs(self.x0), np.abs(forcing.doses[1]).max(axis=0, initial=0))
+        scale, brief = self.systems.natural_scales(sizes, self.input_size, ends)
+        lags = evaluator.lags(np, self.systems.parameters.T) if self.systems.basis.delays else []
+        delays = [(evaluator.delays[i][0], np.broadcast_to(lag, len(scale))) for i, lag in enumerate(lags)]
+        grid = Cells(self.origin, self.direction, elapsed, forcing, delays, self._noise_step(scale, span))
         node = np.searchsorted(grid.nodes, elapsed)
         constants = (np.moveaxis(self.systems.xi, 0, -1), self.systems.parameters.T, scale.T)
-        y = (self.x0 / scale).T
-        for first in range(0, len(grid.nodes) - 1, NODES - 1):
-            window = self._window(grid, first, brief)
-            draws = Draws(*constants, self._white_noise(window, rng), self.log_states.T)
+        positive, y = self.positive.T if self.positive.any() else None, self.x0 / scale
+        for first, last in grid.stretches(NODES - 1):
+            index = np.minimum(np.arange(first, first + NODES), last)
+            window = self._window(grid, index, brief)
+            draws = Draws(*constants, self._white_noise(window, rng), self.log_states.T, positive, grid.delayed(index))
+            if self.direction > 0:
+                y = y + grid.doses.get(first, 0) / scale
             with simulating():
-                path = self._cross(window, draws, y, (span - grid.nodes[first]) / abs(window.duration))
-            inside = (node > first) & (node < first + NODES)
+                path = self._cross(window, draws, y.T, (span - grid.nodes[first]) / abs(window.duration))
+            if self.direction < 0:
+                path[:, last - first :] += (grid.doses.get(last, 0) / scale)[:, None]
+            if positive is not None:
+                path[self.positive[:, None] & (path < 0)] = 0
+            inside = (node > first) & (node <= last)
             states = path.take(node[inside] - first, axis=1) * scale[:, None]
             states[np.isnan(states) & self.exhausted[:, None, None]] = OUT_OF_STEPS
             result[:, wanted[inside]] = states
-            y = path[:, -1].T
+            y = path[:, -1]
 
     def _noise_step(self, scale: np.ndarray, span: float) -> float | None:
         """Averaging the noise over a fifth of the fastest time scale changes variances by under 1%."""
@@ -156,16 +174,15 @@ class _March:
         kicks = rng.standard_normal((NODES - 1, *self.noise.T.shape)) * self.noise.T
         return kicks / np.sqrt(np.where(widths > 0, widths, np.inf))[:, None, None]
 
-    def _window(self, grid: Grid, first: int, brief: float) -> Window:
-        index = np.minimum(np.arange(first, first + NODES), len(grid.nodes) - 1)
-        start, length = grid.nodes[first], grid.nodes[index[-1]] - grid.nodes[first]
+    def _window(self, grid: Cells, index: np.ndarray, brief: float) -> Window:
+        start, length = grid.nodes[index[0]], grid.nodes[index[-1]] - grid.nodes[index[0]]
         nodes = (grid.nodes[index] - start) / length
         return Window(
             start=np.float64(self.origin + self.direction * start),
             duration=np.float64(self.direction * length),
             nodes=nodes,
             breaks=np.sort(np.where(grid.breaks[index] & (nodes > 0) & (nodes < 1), nodes, np.inf)),
-            inputs=grid.inputs.take(index[:-1], axis=0, mode="clip") if grid.inputs.size else None,
+            inputs=grid.inputs(index),
             rtol=np.float64(self.rtol),
             least_step=np.float64(1e-10 * min(brief / length, 1e-3)),
         )
@@ -185,7 +202,7 @@ class _March:
                 needed = np.nan_to_num((1 - state.s[active]) / step, nan=np.inf)
             spent = state.steps[active] >= STEPS
             taken[active] += state.steps[active]
-            slow = spent & (left - state.s[active] > _MOST_EXPLICIT_STEPS * step) & ~self.stiff[active]
+            slow = spent & (left - state.s[active] > _MOST_EXPLICIT_STEPS * step) & ~self.stiff[active] & self.implicit
             decay = np.zeros(len(active), complex)
             decay[slow] = self._fastest_decay(window, draws, state, active[slow]) * step[slow]
             # Accuracy alone would not permit steps as long as the fastest decay allows.

@@ -20,11 +20,13 @@ class Schedule(NamedTuple):
     Attributes:
         rows: What the step function needs at each step.
         marks: (step, 4): the node that it heads for, its run, whether it opens the run, whether it arrives.
+        histories: Those of the spans, which all steps share.
     """
 
     rows: Any
     marks: Any
     count: Any
+    histories: Any = ()
 
 
 def schedule(spans: Span, run: np.ndarray, steps: np.ndarray, refinement: int, on_arrival: Any = None) -> Schedule:
@@ -39,21 +41,22 @@ def schedule(spans: Span, run: np.ndarray, steps: np.ndarray, refinement: int, o
     index = np.arange(len(node)) - (np.cumsum(steps) - steps)[node]
     arrives = index == steps[node] - 1
     opens = np.diff(run[node], prepend=-1) > 0
-    parts = Span(*(field[node] for field in spans)).part(index, steps[node])
+    parts = jax.tree.map(lambda values: values[node], spans._replace(histories=())).part(index, steps[node])
     extras = jax.tree.map(lambda values: values[node] * arrives[:, None], on_arrival)
     marks = np.stack([node, run[node], opens, arrives], axis=1).astype(np.int32)
 
     def pad(values: np.ndarray) -> np.ndarray:
         return np.concatenate([values, np.zeros((capacity - len(node), *values.shape[1:]), values.dtype)])
 
-    return Schedule(jax.tree.map(pad, (parts, extras)), pad(marks), np.int32(len(node)))
+    return Schedule(jax.tree.map(pad, (parts, extras)), pad(marks), np.int32(len(node)), spans.histories)
 
 
 Step = Callable[[jax.Array, Any, Any], jax.Array]
 
 
 def _read(turns: Turns, plan: Schedule, index: Any) -> Any:
-    return jax.tree.map(lambda values: turns.read(values, index), (plan.rows, plan.marks))
+    (span, extras), marks = jax.tree.map(lambda values: turns.read(values, index), (plan.rows, plan.marks))
+    return (span._replace(histories=plan.histories), extras), marks
 
 
 def _forward(step: Step, nodes: int, record: bool, zero: Any, starts: Any, law: Any, plan: Schedule) -> Any:

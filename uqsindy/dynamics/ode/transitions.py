@@ -75,7 +75,10 @@ class Ode(Transition):
 
     def step(self, x: jax.Array, span: Span, law: Any) -> jax.Array:
         term = diffrax.ODETerm(jax.jit(self.rate))  # The inner jit traces the library once for all stages.
-        return self.solver.step(term, 0.0, span.length, x, (span, law), None, False)[0]
+        return self.solver.step(term, 0.0, span.length, span.jump(x), self._driven(span, law), None, False)[0]
+
+    def _driven(self, span: Span, law: Any) -> tuple[Span, Any]:
+        return span.lagged(self.evaluator.lags(jnp, law[1])) if span.histories else span, law
 
     def disperse(
         self,
@@ -88,7 +91,11 @@ class Ode(Transition):
         law: Any,
     ) -> jax.Array:
         """Two half steps under the Jacobian at the middle, with Simpson's rule for the kicks along the way."""
-        slopes = jacobian(lambda x: self.rate(span.length / 2, x, (span, law)), (before + after) / 2)
+        if any(part is not None for part in span.jump):
+            left, before, q = before, span.jump(before), span.jump.carry(q)  # A state that a run lacks gets no kicks.
+            covariance = _carried(covariance, span.jump.carry(identity(left)) * slope(left) / slope(before)[:, None])
+        driven = self._driven(span, law)
+        slopes = jacobian(lambda x: self.rate(span.length / 2, x, driven), (before + after) / 2)
         half, kick = self.solver.propagator(span.length / 2 * slopes), q**2 * span.length / 6
         first, last = slope(before), slope(after)
         middle = jnp.sqrt(first * last)

@@ -15,6 +15,7 @@ from ..expressions import Expression, Symbol, name_of, operations_in, substitute
 from ..libraries import Library, Polynomial, Scope, Terms, merged_parameters
 from ..parsing import parse
 from .linear import TermIndex
+from .positivity import kept_positive, with_absences
 from .statements import Known
 from .structure import Structure, checked, structure
 from .unknowns import inner_unknowns, with_stated_priors
@@ -48,7 +49,7 @@ def resolve_known(
     """The basis and the structure for data with these columns and inputs.
 
     With no library, the equations that `known` leaves open get `Polynomial(2)`. `runs` are the data's own. Their
-    times settle the windows of integrals.
+    times settle the windows of integrals, and their zeros which states they lack.
     """
     known = checked(known)
     observed = {
@@ -83,9 +84,9 @@ def resolve_known(
     basis = basis_of(by_equation, scope, rates)
     basis = replace(basis, columns=tuple(columns), observed=observed, windows=windows, positive=tuple(positive))
     texts = {state: name_of(equation) for state, equation in equations.items()}
-    return basis, structure(
-        basis, replace(known, equations=texts, x0={**(known.x0 or {}), **dict.fromkeys(integrands, 0)})
-    )
+    starts = {**(known.x0 or {}), **dict.fromkeys(integrands, 0)}
+    basis, free = with_absences(basis, structure(basis, replace(known, equations=texts, x0=starts)), runs)
+    return basis, kept_positive(basis, free)
 
 
 def _scope(

@@ -1,7 +1,7 @@
 """The map from free parameters to the coefficient matrix."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,13 @@ class Structure:
     sign: np.ndarray
     encoded_priors: Mapping[int, Mapping[str, Any]]
     x0: Mapping[str, Any]
+
+    def without(self, dropped: np.ndarray) -> "Structure":
+        """The structure that lacks the free parameters which are true in `dropped`."""
+        kept = np.flatnonzero(~dropped)
+        priors = {new: self.encoded_priors[old] for new, old in enumerate(kept) if old in self.encoded_priors}
+        parts = {"matrix": self.matrix[:, kept], "required": self.required[kept], "sign": self.sign[kept]}
+        return replace(self, names=tuple(self.names[i] for i in kept), encoded_priors=priors, **parts)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values and arrays, for storage."""

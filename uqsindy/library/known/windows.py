@@ -38,13 +38,17 @@ def accumulate(
     return plain, tuple(windows), equations
 
 
-def openings(closings: np.ndarray, width: float, others: np.ndarray) -> np.ndarray:
-    """When the windows open that end at these times. But for rounding, that may be one of the sorted `others`."""
-    opens = closings - width
-    if not len(others):
-        return opens
-    nearest = others[np.rint(np.interp(opens, others, np.arange(len(others)))).astype(int)]
-    return np.where(np.abs(opens - nearest) <= _ROUNDING * width, nearest, opens)
+def snapped(times: np.ndarray, nodes: np.ndarray, tolerance: float) -> np.ndarray:
+    """The times, with any that lie within rounding of one of the sorted nodes moved onto it."""
+    if not len(times):
+        return times
+    nearest = nodes[np.rint(np.interp(times, nodes, np.arange(len(nodes)))).astype(int)]
+    return np.where(np.abs(times - nearest) <= tolerance, nearest, times)
+
+
+def openings(closings: np.ndarray, width: float, rows: np.ndarray) -> np.ndarray:
+    """When the windows open that close at these times, in a run whose rows lie at the times `rows`."""
+    return snapped(closings - width, rows, _ROUNDING * width)
 
 
 def _open_windows(closings: np.ndarray, width: float) -> np.ndarray:

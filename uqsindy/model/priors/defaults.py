@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...library.distributions import DECADES_SD
 from ..choices import Choices, logged_states
 from ..families import FAMILIES, Counts
 from ..scales import Scales
@@ -18,6 +19,7 @@ from .unknowns import Unknowns
 
 # A start's prior is this many times as wide as the data.
 _START_SPREAD = 3
+_LEAST_START = 0.01  # Of the largest reading.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class Priors:
 
 
 def _starts(statement: Statement, scales: Scales, choices: Choices) -> Block:
-    grid, states = statement.grid, statement.basis.states
+    grid, basis, states = statement.grid, statement.basis, statement.basis.states
     known = np.full((len(grid.runs), len(states)), np.nan)
     for name, value in statement.structure.x0.items():
         known[:, states.index(name)] = value
@@ -66,14 +68,23 @@ def _starts(statement: Statement, scales: Scales, choices: Choices) -> Block:
     centre, spread = scales.mean.copy(), _START_SPREAD * scales.spread
     counts = isinstance(FAMILIES[choices.noise], Counts)
     positive = logged_states(statement.basis, FAMILIES[choices.noise]) | (seen & counts)
+    positive |= np.isin(states, basis.positive)
     for i in np.flatnonzero(seen):
         y = grid.y[grid.measured[:, i], i]
-        y = np.log(y + counts / 2) if positive[i] else y
+        if positive[i]:  # Noise takes readings of a small amount to zero and below.
+            y = np.log(np.where(y + counts / 2 > 0, y + counts / 2, _LEAST_START * np.abs(y).max()))
         centre[i], spread[i] = y.mean(), max(_START_SPREAD * y.std(), np.abs(y - y.mean()).max())
 
     def site(name: str, chosen: np.ndarray, lower: Any) -> tuple[Site, np.ndarray]:
         rows = np.ones((len(known), 1))
         return Site(name, rows * centre[chosen], rows * spread[chosen], lower), np.flatnonzero(chosen)
 
+    # The size of a hidden state is known only roughly, and its start may be far below that.
+    sizes = np.array([basis.sizes.get(name, size) for name, size in zip(states, scales.spread, strict=True)])
+    rough = default & ~seen & (np.isin(states, list(basis.sizes)) | positive)
+    default &= ~rough
     parts = [site("start", default & ~positive, None), site("positive_start", default & positive, np.zeros(1))]
+    for name, sign in (("hidden_start", 0), ("positive_hidden_start", 1)):
+        chosen = np.flatnonzero(rough & (positive == sign))
+        parts.append((Site.spanning_decades(name, sign, np.tile(sizes[chosen], (len(known), 1)), DECADES_SD), chosen))
     return Block.of(known, parts + stated_sites("start", states, statement.x0_prior, free, (len(known), 1)))

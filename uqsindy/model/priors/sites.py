@@ -12,13 +12,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from ...library.distributions import decode
+from ...library.distributions import decode, is_default
 
 
 class Site(eqx.Module):
     """One sample site. Its value is `squash(centre + spread θ)`, so that θ's prior is near N(0, 1).
 
-    Without a `law` the prior is that normal exactly: a normal, or a log-normal above `lower`.
+    Without a `law` the prior is that normal exactly: a normal, or a log-normal above `lower` or below `upper`. With a
+    `knee` the value is knee sinh(normal), which spans decades on both sides of zero.
     """
 
     name: str = eqx.field(static=True)
@@ -27,13 +28,24 @@ class Site(eqx.Module):
     lower: Any = None
     upper: Any = None
     law: str | None = eqx.field(static=True, default=None)
+    knee: Any = None
 
     @classmethod
     def with_law(cls, name: str, encoded: Mapping[str, Any], shape: tuple[int, ...] = (1,)) -> "Site":
-        """A site whose prior is a distribution that the user gave."""
+        """A site whose prior is an encoded distribution."""
+        if is_default(encoded):
+            return cls.spanning_decades(name, encoded["sign"], np.full(shape, encoded["scale"]), encoded["sd"])
         law = json.dumps(encoded)
         centre, spread, lower, upper = _standardise(law)
         return cls(name, np.full(shape, centre), np.full(shape, spread), lower, upper, law)
+
+    @classmethod
+    def spanning_decades(cls, name: str, sign: int, scale: np.ndarray, sd: float) -> "Site":
+        """The prior of `distributions.decades`. Its numbers are arguments, so other data compile nothing."""
+        spread, zero = np.full(scale.shape, sd), np.zeros(1)
+        if sign:
+            return cls(name, sign * np.log(scale), spread, zero if sign > 0 else None, zero if sign < 0 else None)
+        return cls(name, 0 * scale, spread, knee=scale)
 
     @classmethod
     def on_log_scale(cls, name: str, encoded: Mapping[str, Any], centre: float, spread: float) -> "Site":
@@ -52,18 +64,25 @@ class Site(eqx.Module):
             return self.lower + xp.exp(free), log_slope + free
         if self.upper is not None:
             return self.upper - xp.exp(-free), log_slope - free
+        if self.knee is not None:
+            return self.knee * xp.sinh(free), log_slope + xp.log(self.knee / 2) + xp.logaddexp(free, -free)
         return free, log_slope
 
     def unconstrain(self, value: np.ndarray) -> np.ndarray:
         """θ for a value. One outside the support moves to just inside it."""
         with np.errstate(all="ignore"):
-            theta = (_unsquash(value, self.lower, self.upper) - self.centre) / self.spread
+            free = _unsquash(value, self.lower, self.upper) if self.knee is None else np.arcsinh(value / self.knee)
+            theta = (free - self.centre) / self.spread
         edge = 6 if self.lower is None else np.where(value <= self.lower, -4, 4)
         return np.where(np.isfinite(theta), theta, edge).ravel()
 
     def distribution(self) -> dist.Distribution:
         if self.law is not None:
             return decode(json.loads(self.law)).expand(self.centre.shape)
+        if self.knee is not None:
+            return _SinhNormal(self.knee, self.spread)
+        if self.upper is not None:
+            return _Negative(dist.LogNormal(-self.centre, self.spread, validate_args=False))
         if self.lower is None:
             return dist.Normal(self.centre, self.spread, validate_args=False)
         shift = dist.transforms.AffineTransform(self.lower, 1.0, domain=dist.constraints.positive)
@@ -80,6 +99,29 @@ class _Shifted(dist.TransformedDistribution):
     @property
     def support(self) -> Any:
         return dist.constraints.greater_than(self.transforms[-1].loc)
+
+
+class _Negative(dist.TransformedDistribution):
+    support = dist.constraints.less_than(0.0)
+
+    def __init__(self, base: dist.Distribution) -> None:
+        super().__init__(base, dist.transforms.AffineTransform(0.0, -1.0), validate_args=False)
+
+
+class _SinhNormal(dist.Distribution):
+    support = dist.constraints.real
+    pytree_data_fields = ("knee", "sd")
+
+    def __init__(self, knee: Any, sd: Any) -> None:
+        self.knee, self.sd = knee, sd
+        super().__init__(jnp.shape(sd), validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        return self.knee * jnp.sinh(self.sd * jax.random.normal(key, sample_shape + self.batch_shape))
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+        normal = dist.Normal(0.0, self.sd, validate_args=False)
+        return normal.log_prob(jnp.arcsinh(value / self.knee)) - jnp.log(value**2 + self.knee**2) / 2
 
 
 def _unsquash(value: np.ndarray, lower: Any, upper: Any) -> np.ndarray:

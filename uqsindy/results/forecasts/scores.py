@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,12 +10,12 @@ from scipy.special import logsumexp
 
 from ...data.names import listed
 from ...data.runs import Data, Run
-from ...dynamics.arguments import recorded_inputs
 from ...errors import DataError
 from ..draws import thin
+from .driving import Changes
 from .forecast import central_interval
 from .measuring import log_density
-from .trajectories import DEFAULT_DRAWS, continue_run, forecast_times, measure, solve
+from .trajectories import DEFAULT_DRAWS, continue_run, forecast_times, measure, start_afresh
 
 if TYPE_CHECKING:
     from ...model.model import Model
@@ -38,7 +37,7 @@ def forecast_scores(model: Model, sample: xr.Dataset, unseen: Data, seed: int) -
     offset = forecast_times(data, unseen.time_origin)[0] if data.time_origin and unseen.time_origin else 0.0
     cells, failed = [], []
     for run in unseen.runs:
-        run, states = _forecast(model, draws, replace(run, t=run.t + offset), seed)
+        run, states = _forecast(model, draws, run.shifted(offset), seed)
         clean, seen = states[..., :count], ~np.isnan(run.x)
         density = log_density(model, run.x, clean, draws["sigma"].values[:, :count], run.errors)
         # A draw that has blown up gives the measurement no density, and lies at no finite distance.
@@ -53,7 +52,7 @@ def forecast_scores(model: Model, sample: xr.Dataset, unseen: Data, seed: int) -
 
 def _forecast(model: Model, draws: xr.Dataset, run: Run, seed: int) -> tuple[Run, np.ndarray]:
     """The rows of a held-out run that count, and each draw's states at them."""
-    inputs = recorded_inputs(run, model.data.input_names)
+    inputs = {name: (run.t, values) for name, values in zip(model.data.input_names, run.inputs.T, strict=True)}
     labels = [fitted.label for fitted in model.data.runs]
     if run.label in labels:
         index = labels.index(run.label)
@@ -64,13 +63,13 @@ def _forecast(model: Model, draws: xr.Dataset, run: Run, seed: int) -> tuple[Run
                 f"ends at {end:g}. Give only later times, or a new label (run_labels=) if it is a new run."
             )
         later = run.take(run.t > end)
-        return later, continue_run(model, draws, index, later.t, inputs, seed)
-    if len(model.basis.states) > len(model.data.names) or np.isnan(run.x[0]).any():
+        return later, continue_run(model, draws, index, later.t, Changes(inputs, run.doses or None), seed)
+    if model.basis.states != model.data.names or np.isnan(run.x[0]).any() or run.start < run.t[0]:
         raise DataError(
             f"Held-out run {run.label!r} is new, so it starts from its first row, which must hold all of "
-            f"{listed(model.basis.states)}. Hold out the ends of the runs instead, as in held_out=0.25."
+            f"{listed(model.basis.physical)}. Hold out the ends of the runs instead, as in held_out=0.25."
         )
     # The first row is itself noisy, so each draw starts from its own remeasurement of it.
     start = measure(model, draws, np.tile(run.x[0], (draws.sizes["draw"], 1, 1)), seed + 1)[:, 0]
     later_rows = run.t > run.t[0]
-    return run.take(later_rows), solve(model, draws, start, run.t, inputs, seed)[:, later_rows]
+    return run.take(later_rows), start_afresh(model, draws, start, run.t, run, Changes(inputs), seed)[:, later_rows]

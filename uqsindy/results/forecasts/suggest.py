@@ -18,7 +18,8 @@ from ...data.runs import Data
 from ...dynamics.arguments import start_state
 from ...errors import DataError, ModelError
 from ..draws import Ranking, evenly_spaced, take
-from .trajectories import Inputs, check_continuation, continue_run, driving_inputs, forecast_times, measure, solve
+from .driving import Changes
+from .trajectories import check_continuation, continue_run, forecast_times, measure, start_afresh
 
 if TYPE_CHECKING:
     from ...model.model import Model
@@ -33,7 +34,15 @@ MOST_FAILED = 0.1
 
 
 def suggest(
-    model: Model, sample: xr.Dataset, ranking: Ranking, x0: Any, t: Any, run: Any, inputs: Inputs, seed: int
+    model: Model,
+    sample: xr.Dataset,
+    ranking: Ranking,
+    x0: Any,
+    t: Any,
+    run: Any,
+    inputs: Any,
+    seed: int,
+    doses: Any = None,
 ) -> pd.DataFrame:
     """`Posterior.suggest`."""
     if not isinstance(model.data, Data):
@@ -42,20 +51,20 @@ def suggest(
     draws = take(sample, rows)
     weights = ranking.probabilities[: rival.max() + 1] / ranking.probabilities[: rival.max() + 1].sum()
     index = 0 if run is None else model.data.run_index(run)
-    record = model.data.runs[index]
+    record, changes = model.data.runs[index], Changes(inputs, doses)
     outcomes: Iterator[np.ndarray]
     if x0 is None and t is not None:
         times = forecast_times(model.data, t)
-        check_continuation(record, times)
+        check_continuation(model, index, times)
         candidates = pd.DataFrame({model.data.time_name: times})
-        states = continue_run(model, draws, index, times, inputs, seed)
+        states = continue_run(model, draws, index, times, changes, seed)
         outcomes = (states[:, [k]] for k in range(len(times)))
     else:
         times = record.t[evenly_spaced(len(record.t), MOST_TIMES)] if t is None else forecast_times(model.data, t)
         starts = _candidate_starts(model, sample, DEFAULT_STARTS if x0 is None else x0, seed)
-        candidates = pd.DataFrame(starts, columns=list(model.basis.states))
-        forcing = driving_inputs(model, record, inputs)
-        outcomes = (solve(model, draws, np.tile(start, (len(rows), 1)), times, forcing, seed) for start in starts)
+        candidates = pd.DataFrame(starts, columns=list(model.basis.states))[list(model.basis.physical)]
+        tiled = (np.tile(start, (len(rows), 1)) for start in starts)
+        outcomes = (start_afresh(model, draws, start, times, record, changes, seed) for start in tiled)
     scores = pd.DataFrame(
         [_score(model, draws, states, rival, weights, seed) for states in outcomes],
         columns=["information", "separation", "failed"],
@@ -91,10 +100,8 @@ def _spread_starts(model: Model, sample: xr.Dataset, count: int, seed: int) -> n
 
     if count < 1:
         raise DataError(f"x0 asks for {count} candidate starts. Ask for at least one.")
-    seen = pd.concat(
-        [pd.DataFrame(run.x) for run in model.data.runs] + [pd.DataFrame(sample["x0"].mean(("chain", "draw")).values)]
-    )
-    least, most = seen.min().to_numpy(), seen.max().to_numpy()
+    seen = np.vstack([model.grid.y, sample["x0"].mean(("chain", "draw")).values])
+    least, most = np.nanmin(seen, axis=0), np.nanmax(seen, axis=0)
     low, high = least - (most - least) / 2, most + (most - least) / 2
     low = np.where(least >= 0, np.maximum(low, least / 2), low)
     high = np.where(most <= 0, np.minimum(high, most / 2), high)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from ...data.runs import Data, Run, input_samples
-from ...dynamics.arguments import input_series, inputs_by_name, is_pair, output_times, start_state
-from ...dynamics.ode.simulate import simulate
+from ...data.arrays import elapsed
+from ...data.runs import Data, Run
+from ...dynamics.arguments import output_times, start_state
+from ...dynamics.ode.cells import Forcing
+from ...dynamics.ode.simulate import simulate_windows
 from ...errors import DataError
 from ..draws import thin
+from .driving import Changes, continued_forcing, follows_record, fresh_forcing
 from .forecast import Forecast
 from .measuring import add_noise, lasting_noise
 
@@ -21,27 +22,35 @@ if TYPE_CHECKING:
     from ...model.model import Model
 
 DEFAULT_DRAWS = 1000
-Inputs = Mapping[str, Any] | None
 
 
 def predict_run(
-    model: Model, sample: xr.Dataset, t: Any, x0: Any, run: Any, inputs: Inputs, seed: int, draws: int | None
+    model: Model,
+    sample: xr.Dataset,
+    t: Any,
+    x0: Any,
+    run: Any,
+    inputs: Any,
+    seed: int,
+    draws: int | None,
+    doses: Any = None,
 ) -> Forecast:
     """`Posterior.predict` for time series."""
-    t = forecast_times(model.data, t)
+    t, changes = forecast_times(model.data, t), Changes(inputs, doses)
     index = 0 if run is None else model.data.run_index(run)
     record = model.data.runs[index]
     chosen = thin(sample, DEFAULT_DRAWS if draws is None else draws)
     observed = None
     if x0 is None or isinstance(x0, str):
-        check_continuation(record, t, x0)
-        states = continue_run(model, chosen, index, t, inputs, seed)
-        if _follows_record(model, record, t, inputs):
+        check_continuation(model, index, t, x0)
+        states = continue_run(model, chosen, index, t, changes, seed)
+        if follows_record(model, index, t, changes):
             observed = xr.DataArray(record.x, {"time": record.t, "state": list(model.data.names)})
     else:
         start = np.tile(start_state(model.basis, x0), (chosen.sizes["draw"], 1))
-        states = solve(model, chosen, start, t, driving_inputs(model, record, inputs), seed)
-    coords = {"draw": chosen["draw"].values, "time": t, "state": list(model.basis.states)}
+        changes = changes._replace(doses={}) if run is None and changes.doses is None else changes
+        states = start_afresh(model, chosen, start, t, record, changes, seed)
+    coords = {"draw": chosen["draw"].values, "time": t, "state": list(model.basis.shown)}
     paths = xr.DataArray(states, coords)
     rng = np.random.default_rng(seed)
     continued = None if observed is None else index
@@ -54,21 +63,14 @@ def predict_run(
 
 def forecast_times(data: Data, t: Any) -> np.ndarray:
     """Checked times. Dates count in days from the data's origin, as the data's own dates did."""
-    t = np.atleast_1d(t)
-    dated = pd.api.types.infer_dtype(t) in ("datetime64", "datetime", "date", "string")
-    if dated and getattr(data, "time_origin", None):
-        dates = pd.to_datetime(t, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
-        if dates.hasnans:
-            raise DataError(f"{str(t[dates.isna()][0])!r} is not a date. Write dates as in 2024-01-31.")
-        t = (dates - pd.Timestamp(data.time_origin)) / pd.Timedelta(days=1)
-    return output_times(t)
+    return output_times(elapsed(t, getattr(data, "time_origin", None), "t"))
 
 
-def check_continuation(record: Run, t: np.ndarray, x0: str | None = None) -> None:
+def check_continuation(model: Model, index: int, t: np.ndarray, x0: str | None = None) -> None:
     """Refuse times that come before the point from which a run is continued."""
     if x0 not in (None, "end"):
         raise DataError(f'x0 is {x0!r}. Give a value for each state, "end", or None for the fitted start.')
-    edge, first = ("starts", record.t[0]) if x0 is None else ("ends", record.t[-1])
+    edge, first = ("starts", model.grid.starts[index]) if x0 is None else ("ends", model.data.runs[index].t[-1])
     if t.min() < first:
         raise DataError(
             f"t begins at {t.min():.12g}, but the record {edge} at {first:.12g}. Count time as the data "
@@ -99,67 +101,45 @@ def measure(
     return noisy
 
 
-def solve(model: Model, draws: xr.Dataset, x0: np.ndarray, t: np.ndarray, inputs: Inputs, seed: int) -> np.ndarray:
-    """Each draw's (time, state) path from its row of `x0`, which holds at `t[0]`."""
+def solve(
+    model: Model, draws: xr.Dataset, x0: np.ndarray, origin: float, t: np.ndarray, forcing: Forcing, seed: int
+) -> np.ndarray:
+    """Each draw's columns and then its other states, as (draw, time, shown), from its row of `x0` at `origin`."""
+    basis = model.basis
     optional: dict[str, Any] = {name: draws[name].values for name in ("parameters", "process_noise") if name in draws}
-    forcing = input_series(model.basis, inputs, t)
-    xi = draws["xi"].values
-    return simulate(model.basis, xi, x0, t, inputs=forcing, log_states=model.log_states, seed=[seed, 1], **optional)
-
-
-def continue_run(model: Model, draws: xr.Dataset, index: int, t: np.ndarray, inputs: Inputs, seed: int) -> np.ndarray:
-    """Each draw's (time, state) path for a run of the data, at times no earlier than its start.
-
-    If `t` begins with or after the record's end, new inputs take over from the recorded ones there.
-    If it begins earlier they ask what would have happened, so they hold from the start.
-    """
-    record = model.data.runs[index]
-    start, first, last = draws["x0"].values[:, index], record.t[0], record.t[-1]
-    driving = _joined_to_record(model, record, t, inputs)
-
-    def onward(x: np.ndarray, origin: float, times: np.ndarray, forcing: Inputs, leg: int = 0) -> np.ndarray:
-        return solve(model, draws, x, np.append(origin, times), forcing, 2 * seed + leg)[:, 1:]
-
-    later = t >= last
-    if "x_end" in draws and later.any() and _follows_record(model, record, t, inputs):
-        states = np.empty((len(start), len(t), start.shape[1]))
-        states[:, later] = onward(draws["x_end"].values[:, index], last, t[later], driving, leg=1)
-        states[:, ~later] = onward(start, first, t[~later], driving) if not later.all() else 0
+    options = {"forcing": forcing, "log_states": model.log_states, "seed": [seed, 1], **optional}
+    states = simulate_windows(basis, draws["xi"].values, x0, np.append(origin, t), **options)[:, 1:]
+    if basis.readout is None:
         return states
-    if inputs and later.all():
-        end = onward(start, first, record.t[-1:], driving_inputs(model, record, None))[:, 0]
-        return onward(end, last, t, driving)
-    return onward(start, first, t, driving)
+    inner = optional["parameters"][:, None] if basis.parameters else None
+    columns = basis.read(states, forcing.inputs_at(t), t, inner)
+    return np.concatenate([columns, states[..., len(basis.direct) : len(basis.physical)]], axis=-1)
 
 
-def driving_inputs(model: Model, record: Run, inputs: Inputs) -> dict[str, Any]:
-    """The given inputs, and the run's own for the rest. One that never changed, a dose, lasts."""
-    names = model.data.input_names
-    own = [values[0] if np.ptp(values) == 0 else (record.t, values) for values in record.inputs.T]
-    return dict(zip(names, own, strict=True)) | inputs_by_name(inputs, names)
+def start_afresh(
+    model: Model, draws: xr.Dataset, x0: np.ndarray, t: np.ndarray, record: Run, changes: Changes, seed: int
+) -> np.ndarray:
+    """`solve` for a new run, which starts at `t[0]` or where the window of an integral opens before that."""
+    origin = t[0] - max((window.width for window in model.basis.windows), default=0)
+    return solve(model, draws, x0, origin, t, fresh_forcing(model, record, origin, t, changes), seed)
 
 
-def _joined_to_record(model: Model, record: Run, t: np.ndarray, inputs: Inputs) -> dict[str, Any]:
-    """`driving_inputs`, with the record in front of any samples that begin later than it does."""
-    driving = driving_inputs(model, record, inputs)
-    for (name, value), recorded in zip(driving.items(), record.inputs.T, strict=True):
-        if callable(value) or np.isscalar(value) or getattr(value, "ndim", 1) == 0:
-            continue
-        times, samples = (output_times(value[0]), value[1]) if is_pair(value) else (t, value)
-        values = input_samples(samples, times, f"Input {name!r}")
-        # A line may bridge a gap like those within the record; across a longer one the input is unknown.
-        bridged = times.min() - record.t[-1] <= 2 * np.diff(record.t).max(initial=0)
-        before = (record.t < times.min()) & bridged
-        driving[name] = (np.append(record.t[before], times), np.append(recorded[before], values))
-    return driving
+def continue_run(model: Model, draws: xr.Dataset, index: int, t: np.ndarray, changes: Changes, seed: int) -> np.ndarray:
+    """`solve` for a run of the data, at times no earlier than its start."""
+    forcing, last = continued_forcing(model, index, t, changes), model.data.runs[index].t[-1]
+    from_end = (t >= last) & ("x_end" in draws and follows_record(model, index, t, changes))
+    states = np.empty((draws.sizes["draw"], len(t), len(model.basis.shown)))
+    for leg, (start, origin, times) in enumerate(
+        [("x0", model.grid.starts[index], ~from_end), ("x_end", last, from_end)]
+    ):
+        if times.any():
+            x0 = _possible(model, index, draws[start].values[:, index])
+            states[:, times] = solve(model, draws, x0, origin, t[times], forcing, 2 * seed + leg)
+    return states
 
 
-def _follows_record(model: Model, record: Run, t: np.ndarray, inputs: Inputs) -> bool:
-    """Whether the forecast's inputs leave the recorded history as it was, but for resampling."""
-    if not inputs or t.min() >= record.t[-1]:
-        return True
-    shared = record.take(record.t <= t.max())
-    series = input_series(model.basis, _joined_to_record(model, record, t, inputs), shared.t)
-    assert series is not None
-    asked = np.transpose([np.interp(shared.t, series[0], column) for column in series[1].T])
-    return bool(np.all(np.abs(asked - shared.inputs).mean(axis=0) <= 0.01 * np.ptp(record.inputs, axis=0)))
+def _possible(model: Model, index: int, x: np.ndarray) -> np.ndarray:
+    """A run's states (draw, state) without the filter's normal scatter beyond zero."""
+    states, grid = model.basis.states, model.grid
+    absent = grid.absent[grid.runs[index].start] & np.isin(states, model.basis.absent)
+    return np.where(absent | (np.isin(states, model.basis.positive) & (x < 0)), 0.0, x)
