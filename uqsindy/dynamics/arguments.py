@@ -78,8 +78,6 @@ def inputs_by_name(inputs: Mapping[str, Any] | None, names: tuple[str, ...]) -> 
 
 def recorded_inputs(data: Data, run: Run) -> dict[str, Signal]:
     """A run's own inputs."""
-    if isinstance(data, Run):  # SHIM
-        return {name: (data.t, values) for name, values in zip(run, data.inputs.T, strict=True)}  # SHIM
     columns = zip(data.input_names, run.inputs.T, strict=True)
     return {name: Signal.through(run.t, values, data.between[name]) for name, values in columns}
 
@@ -106,11 +104,6 @@ def input_signals(
         each.above_zero() if name in basis.under_roots else each
         for name, each in zip(basis.inputs, signals, strict=True)
     ]
-
-
-def input_series(basis: Basis, inputs: Any, t: Any) -> Any:  # SHIM
-    """Until `Equations` builds its own forcing."""  # SHIM
-    return input_signals(basis, inputs, t, {})  # SHIM
 
 
 def _signal(value: Any, t: np.ndarray, what: str, between: str) -> Signal:

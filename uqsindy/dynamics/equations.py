@@ -9,11 +9,11 @@ import numpy as np
 
 from ..data.runs import Data
 from ..errors import ModelError
-from ..library.expressions import evaluate, symbols_in
+from ..library.expressions import evaluate, name_of, rename, symbols_in
 from ..library.field.library import FieldBasis
 from ..library.parsing import parse
 from . import notation
-from .arguments import input_series, output_times, recorded_inputs, start_state
+from .arguments import dose_table, input_signals, new_doses, output_times, recorded_inputs, start_state
 from .failures import STEPS_REMEDY, out_of_steps
 
 if TYPE_CHECKING:
@@ -61,7 +61,18 @@ class Equations:
     def _is_field(self) -> bool:
         return isinstance(self.basis, FieldBasis)
 
-    def simulate(self, t: Any, x0: Any = None, inputs: Mapping[str, Any] | None = None, **options: Any) -> np.ndarray:
+    @property
+    def _physical(self) -> tuple[str, ...]:
+        return tuple(getattr(self.basis, "physical", self.basis.states))
+
+    def simulate(
+        self,
+        t: Any,
+        x0: Any = None,
+        inputs: Mapping[str, Any] | None = None,
+        doses: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> np.ndarray:
         """The solution at the times `t`, as (time, state), starting from `x0` at `t[0]`.
 
         If it blows up there is a warning, and the values are NaN from there on.
@@ -70,21 +81,27 @@ class Equations:
             t: The times, on the same clock as the data.
             x0: A value for each state, in order or by name. Fields may leave it out, to start from the data.
             inputs: Maps each input to a constant, to samples at `t`, to a pair (times, values) or to a
-                function of time.
+                function of time. Between samples it follows the rule of the fitted data.
+            doses: Maps a state to a list of (time, amount). There are none by default.
             **options: `rtol`, the relative error allowed in a step; for fields, their solver's options.
         """
         if self._is_field:
             from .field.simulate import simulate_equations
 
+            if doses:
+                raise ModelError("A field takes no doses. Leave doses= out, or give a source as an input field.")
             return simulate_equations(self.basis, self.xi, t, x0, inputs, field=self.data, **options)
         t, start = output_times(t), start_state(self.basis, x0)
-        forcing = input_series(self.basis, self._fitted_inputs() if inputs is None else inputs, t)
+        given, between = self._fitted_inputs() if inputs is None else inputs, getattr(self.data, "between", {})
+        schedule = dose_table(self.basis, new_doses(doses, self.data, t.min()))
 
+        from .ode.cells import Forcing
         from .ode.simulate import simulate
 
         settings: dict[str, Any] = {"rtol": 1e-9, "max_steps": 5_000_000} | options
-        inner = list(self.parameters.values())
-        path = simulate(self.basis, self.xi[None], start, t, parameters=inner, inputs=forcing, **settings)[0]
+        inner, forcing = list(self.parameters.values()), Forcing(input_signals(self.basis, given, t, between), schedule)
+        path = simulate(self.basis, self.xi[None], start, t, parameters=inner, forcing=forcing, **settings)[0]
+        path = path[:, : len(self.basis.physical)]
         if (lost := t[np.isnan(path).any(axis=1)]).size:
             message = f"The solution blows up or is undefined by t = {lost[0]:g}, and is NaN from there."
             if out_of_steps(path).any():
@@ -97,14 +114,14 @@ class Equations:
     def _fitted_inputs(self) -> dict[str, Any]:
         if not isinstance(self.data, Data) or len(self.data.runs) > 1:
             return {}
-        return recorded_inputs(self.data.runs[0], self.data.input_names)
+        return recorded_inputs(self.data, self.data.runs[0])
 
     def to_sympy(self) -> dict[str, Any]:
         """Each equation's right-hand side as a SymPy expression in plain symbols."""
         import sympy
 
         sums = self._present(self._sympy_terms())
-        return {state: sympy.Add(*(value * term for value, term in terms)) for state, terms in sums.items()}
+        return {state: sympy.Add(*(value * term for value, term in sums[state])) for state in self._physical}
 
     def to_latex(self, digits: int = 4) -> str:
         """The equations as an `aligned` environment, for use in math mode."""
@@ -112,15 +129,22 @@ class Equations:
         lines = [
             f"{left.format(notation.symbol_as_latex(state))} &= {notation.sum_as_latex(terms, digits)}"
             for state, terms in self._present(self._sympy_terms()).items()
+            if state in self._physical
         ]
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
     def lines(self, digits: int = 4) -> list[str]:
-        """One line of text for each equation and for each inner parameter."""
+        """One line of text for each equation, each observed column and each inner parameter."""
         mark = "_t" if self._is_field else "'"
         sums = self._present(self.basis.names)
-        used = {symbol for terms in sums.values() for _, name in terms for symbol in symbols_in(parse(name))}
-        equations = [f"{state}{mark} = {notation.sum_as_text(terms, digits)}" for state, terms in sums.items()]
+        observed = getattr(self.basis, "observed", {})
+        trees = [*(parse(name) for terms in sums.values() for _, name in terms), *observed.values()]
+        used = {symbol for tree in trees for symbol in symbols_in(tree)}
+        sides = {state: notation.sum_as_text(terms, digits) for state, terms in sums.items()}
+        windows = getattr(self.basis, "windows", ())
+        integrals = {w.states[0]: f"integral({sides[w.states[0]]}, {notation.number(w.width)})" for w in windows}
+        equations = [f"{state}{mark} = {sides[state]}" for state in self._physical]
+        equations += [f"{column} = {name_of(rename(tree, integrals))}" for column, tree in observed.items()]
         inner = {name: value for name, value in self.parameters.items() if name in used}
         return equations + [f"{name} = {notation.number(value, digits)}" for name, value in inner.items()]
 

@@ -43,7 +43,6 @@ def simulate(
     rtol: float = 1e-7,
     max_steps: int = 200_000,
     implicit: bool = True,
-    inputs: Any = (),  # SHIM
 ) -> np.ndarray:
     """Solve x' = Θ(x, u, t) Ξ for each draw, giving (draw, time, state); NaN from where a draw blows up.
 
@@ -62,7 +61,6 @@ def simulate(
             `failures.out_of_steps` tells its NaNs from those of a blow-up.
         implicit: Whether stiff draws may move to the implicit solver, which is slow to compile.
     """
-    forcing = forcing or Forcing(inputs)  # SHIM
     t, xi = output_times(t), np.asarray(xi, dtype=float)
     x0 = _per_draw(x0, len(xi), len(basis.states))
     if x0.size * len(t) > MAX_VALUES:
