@@ -60,7 +60,7 @@ class Readings(NamedTuple):
         linked: The readings on the link's scale.
         errors: Known error bars on that scale, and 0 where there is none.
         side: -1 or +1 where a reading says only that it lies below or above its value; None if none does.
-        t, inputs: At each node.
+        t, inputs, run: At each node.
     """
 
     y: Any
@@ -70,6 +70,7 @@ class Readings(NamedTuple):
     side: Any
     t: Any
     inputs: Any
+    run: Any = None
 
 
 class Scores(NamedTuple):
@@ -99,7 +100,7 @@ class Measurements(eqx.Module):
         y = np.where(measured, grid.readings, stand_in)
         errors = np.nan_to_num(grid.errors * noise.link_slope(y))
         side = 1.0 * grid.censored * measured if np.any(grid.censored) else None
-        readings = Readings(y, noise.link(y), measured, errors, side, grid.t, grid.inputs)
+        readings = Readings(y, noise.link(y), measured, errors, side, grid.t, grid.inputs, grid.run)
         return cls(readings, background, noise, observation, angles if any(angles) else ())
 
     @property

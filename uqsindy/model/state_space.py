@@ -14,6 +14,8 @@ from .filter import Filter, NoiseLaw
 from .observations import Measurements
 from .priors.unknowns import Unknowns, Values
 
+Law = tuple[jax.Array, jax.Array]
+
 
 class Prediction(NamedTuple):
     """`loc` and `sd` are (node, column) on the link's scale. A row of `path` starts with all the states."""
@@ -28,7 +30,8 @@ class Likelihood(eqx.Module):
 
     data: Measurements
 
-    def predict(self, values: Values) -> Prediction:
+    def predict(self, values: Values, own: Law | None) -> Prediction:
+        """`own` is each run's own Ξ and inner parameters, if the runs differ."""
         raise NotImplementedError
 
 
@@ -37,7 +40,7 @@ class LinearSystem(Likelihood):
 
     design: Any
 
-    def predict(self, values: Values) -> Prediction:
+    def predict(self, values: Values, own: Law | None) -> Prediction:
         loc = (self.design * values.xi).sum(axis=1)
         return Prediction(loc, self.data.sd(jnp, loc, values.sigma), None)
 
@@ -48,10 +51,10 @@ class Exact(Likelihood):
     plan: Schedule
     transition: Transition = eqx.field(static=True)
 
-    def predict(self, values: Values) -> Prediction:
+    def predict(self, values: Values, own: Law | None) -> Prediction:
         law = values.xi, values.parameters
-        path = march(partial(_exact_step, self.transition), len(self.data.y), values.x0, law, self.plan)
-        loc = self.data.loc(jnp, path, values.parameters)
+        path = march(partial(_exact_step, self.transition), len(self.data.y), values.x0, law, self.plan, own)
+        loc = self.data.loc(jnp, path, values.parameters if own is None else own[1][self.data.readings.run])
         return Prediction(loc, self.data.sd(jnp, loc, values.sigma), path)
 
 
@@ -72,17 +75,17 @@ class Filtered(Likelihood):
     def of(cls, data: Measurements, plan: Schedule, filter: Filter) -> "Filtered":
         """Each step carries the readings that it heads for, which count once it arrives."""
         node, arrives = plan.marks[:, 0], plan.marks[:, 3:] > 0
-        readings = jax.tree.map(lambda values: values[node], data.readings._replace(y=None))
+        readings = jax.tree.map(lambda values: values[node], data.readings._replace(y=None, run=None))
         return cls(
             data, plan._replace(rows=(plan.rows[0], readings._replace(measured=readings.measured & arrives))), filter
         )
 
-    def predict(self, values: Values) -> Prediction:
+    def predict(self, values: Values, own: Law | None) -> Prediction:
         sizes = NoiseLaw(
             values.sigma, self.data.background, values.process_noise, values.correlation_time, values.correlated_share
         )
         law = (values.xi, values.parameters), sizes
-        path = march(self.filter, len(self.data.y), self.filter.start(values.x0), law, self.plan)
+        path = march(self.filter, len(self.data.y), self.filter.start(values.x0), law, self.plan, own and (own, None))
         width = self.filter.width
         return Prediction(path[:, -2 * width : -width], path[:, -width:], path)
 
@@ -98,7 +101,10 @@ class StateSpace(eqx.Module):
         for name, value in values._asdict().items():
             if value.size:
                 numpyro.deterministic(name, value)
-        prediction, data = self.likelihood.predict(values), self.likelihood.data
+        own = None
+        if (variation := self.unknowns.variation) is not None:
+            own = variation.law(jnp, values.xi, values.parameters, values.run_values - values.population)
+        prediction, data = self.likelihood.predict(values, own), self.likelihood.data
         with numpyro.handlers.mask(mask=data.measured):
             numpyro.sample("y", data.distribution(prediction.loc, prediction.sd), obs=data.y)
         return prediction

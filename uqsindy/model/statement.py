@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..data.names import listed, position
+from ..data.names import as_list, listed, position
 from ..data.runs import Data
 from ..errors import DataError, ModelError
 from ..library.basis import Basis
@@ -39,6 +39,7 @@ class Statement:
         x0_prior, sigma_prior: Encoded distributions by name.
         process_noise: "auto", "off", "infer", or a fixed q for each state.
         noise_correlation: "auto", "off" or "infer".
+        varying: "auto", "off", or the names of the unknowns that differ between runs.
         library_given: False if the terms are the default ones.
         known: The facts behind `structure`. They are not stored.
     """
@@ -54,6 +55,7 @@ class Statement:
     process_noise: str | np.ndarray
     noise_correlation: str
     library_given: bool
+    varying: str | tuple[str, ...] = "off"
     known: Known | None = field(default=None)
 
     @classmethod
@@ -69,6 +71,7 @@ class Statement:
         sigma_prior: Any = None,
         process_noise: Any = "auto",
         noise_correlation: Any = None,
+        varying: str | bool | Sequence[str] = "auto",
         time_order: int = 1,
         hidden: Sequence[str] = (),
         known: Known | None = None,
@@ -102,6 +105,7 @@ class Statement:
             process_noise=process,
             noise_correlation=_correlation_setting(correlation),
             library_given=library is not None,
+            varying=_varying_setting(varying, data, form, basis, free),
             known=known,
         )
         if sigma_prior is not None:
@@ -162,6 +166,8 @@ class Statement:
     def from_dict(cls, stored: Mapping[str, Any]) -> "Statement":
         """The inverse of `to_dict`."""
         parts = dict(stored)
+        if isinstance(parts.get("varying"), list):
+            parts["varying"] = tuple(parts["varying"])
         kinds: dict[str, Any] = {"data": Data, "basis": Basis, "structure": Structure, "prior": Prior}
         if parts.pop("is_field"):
             from ..data.field import Field
@@ -224,6 +230,24 @@ def _correlation_setting(given: Any) -> str:
     if given is True or (np.isscalar(given) and given == 0):
         return "infer" if given else "off"
     raise ModelError(f'noise_correlation must be "auto", "infer", or 0 for independent noise: got {given!r}.')
+
+
+def _varying_setting(given: Any, data: Any, form: str, basis: Any, free: Structure) -> str | tuple[str, ...]:
+    possible = form == "trajectory" and isinstance(data, Data) and len(data.runs) > 1
+    if isinstance(given, str) and given == "auto":
+        return "auto" if possible else "off"
+    if given is False or (isinstance(given, list | tuple) and not given):
+        return "off"
+    if not isinstance(given, str | list | tuple):
+        raise ModelError(f'varying must be "auto", False, or the names of coefficients: got {given!r}.')
+    if not possible:
+        raise ModelError('Coefficients can vary only between several runs, with form="trajectory". Leave varying out.')
+    valid, names = (*basis.parameters, *free.names), []
+    for name in as_list(given):
+        # A term alone means that term in every equation.
+        named = [each for each in valid if name == each] or [each for each in valid if each.endswith(f"': {name}")]
+        names += named or [valid[position(name, valid, "coefficient to vary", ModelError)]]
+    return tuple(dict.fromkeys(names))
 
 
 def _check_regression(statement: Statement) -> None:

@@ -21,7 +21,8 @@ class _Intervals(eqx.Module):
 
 
 def _linearise(intervals: _Intervals, x: Any, steps: Any, law: Any) -> Any:
-    return jax.vmap(intervals.transition.linearise, (0, intervals.spans.axes, 0, None))(x, intervals.spans, steps, law)
+    axes = 0, intervals.spans.axes, 0, 0 if law[0].ndim > 2 else None
+    return jax.vmap(intervals.transition.linearise, axes)(x, intervals.spans, steps, law)
 
 
 class Flow(Coordinates):
@@ -30,12 +31,17 @@ class Flow(Coordinates):
     def __init__(self, model: Model, grid: Grid, stiff: bool) -> None:
         super().__init__(model)
         self.grid, self.stiff = grid, stiff
-        example = np.zeros(grid.y.shape), np.ones(len(grid.t), int), self.law(np.zeros(len(self.columns)))[0]
-        self._kernel = Compiled(_linearise, _Intervals(grid.spans, model.transition(stiff)), *example)
+        self._intervals = _Intervals(grid.spans, model.transition(stiff))
+        self._kernels: dict[int, Compiled] = {}
 
     def __call__(self, path: np.ndarray, theta: np.ndarray, steps: np.ndarray) -> "Arrival":
-        before, (law, slopes) = self.unlink(path)[self.grid.previous], self.law(theta)
-        after, jacobian = map(np.asarray, self._kernel(before, steps, law))
+        """θ is (unknown,), or (run, unknown) where the runs differ."""
+        before, law, slopes = self.unlink(path)[self.grid.previous], self.values(theta), self.free(theta)[1]
+        if theta.ndim > 1:
+            law, slopes = (law[0][self.grid.run], law[1][self.grid.run]), slopes[self.grid.run, None]
+        if theta.ndim not in self._kernels:
+            self._kernels[theta.ndim] = Compiled(_linearise, self._intervals, before, steps, law)
+        after, jacobian = map(np.asarray, self._kernels[theta.ndim](before, steps, law))
         return Arrival(self, before, after, jacobian, slopes)
 
     def steps_for(
@@ -71,7 +77,7 @@ class Arrival:
         self, flow: Flow, before: np.ndarray, after: np.ndarray, jacobian: np.ndarray, slopes: np.ndarray
     ) -> None:
         after = after + EMPTY * flow.logged
-        self.path, self._jacobian, self._slopes = flow.link(after), jacobian, slopes
+        self.path, self._jacobian, self._slopes, self._matrix = flow.link(after), jacobian, slopes, flow.matrix
         self._into, self._out = np.where(flow.logged, before, 1), np.where(flow.logged, after, 1)[..., None]
 
     def by_state(self) -> np.ndarray:
@@ -81,4 +87,6 @@ class Arrival:
     def by_unknowns(self, chosen: np.ndarray) -> np.ndarray:
         """(node, state, chosen unknown)."""
         by_law = self._jacobian.reshape(self.path.size, -1)[:, self.path.shape[1] :]
-        return (by_law @ self._slopes[:, chosen]).reshape(*self.path.shape, -1) / self._out
+        return (by_law @ self._matrix[:, chosen]).reshape(*self.path.shape, -1) * (
+            self._slopes[..., chosen] / self._out
+        )

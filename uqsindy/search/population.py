@@ -32,7 +32,7 @@ class PopulationSmoother(Smoother):
     sds: np.ndarray = field(kw_only=True, default_factory=lambda: np.zeros(0))
 
     def _about(self, estimate: Estimate) -> "PopulationSmoother":
-        return replace(self, sds=self.shares * estimate.support * self.flow.sizes(estimate.theta))
+        return replace(self, sds=self.shares * estimate.support * typical(self.flow.sizes(estimate.by_run)))
 
     def fit(self, estimate: Estimate, iterations: int = 10, held: int = 0) -> Estimate:
         return Smoother.fit(self._about(estimate), estimate, iterations, held)
@@ -62,6 +62,11 @@ class PopulationSmoother(Smoother):
     def _shared_system(self, reduced: Reduced, estimate: Estimate) -> np.ndarray:
         systems = _run_systems(self, reduced, estimate.offsets)
         return triangle(summed_out(systems[..., :-1], systems, self._about(estimate).sds)[0])[:-1]
+
+
+def typical(by_run: np.ndarray) -> np.ndarray:
+    """The root mean square over the runs, of values that may be the same for all."""
+    return np.sqrt((np.atleast_2d(by_run) ** 2).mean(axis=0))
 
 
 def _run_systems(smoother: Smoother, reduced: Reduced, offsets: np.ndarray | float) -> np.ndarray:
@@ -98,7 +103,7 @@ def differences(smoother: Smoother, estimate: Estimate, may_vary: np.ndarray) ->
         return Differences(present[:0], np.zeros((0, len(SHARES))), 0.0)
     reduced = smoother.reduced_at(estimate, present)
     systems = _run_systems(smoother, reduced, (estimate.by_run - estimate.theta)[..., present])
-    root, sizes = systems[..., :-1], smoother.flow.sizes(estimate.theta)[present]
+    root, sizes = systems[..., :-1], typical(smoother.flow.sizes(estimate.by_run))[present]
     prior = with_target(np.eye(len(present)), -estimate.theta[present])
     identical = log_evidence(root, systems, 0 * sizes, prior) + np.log1p(-DIFFERING_CHANCE)
     patterns = np.vstack([tried.sum(axis=0), tried])

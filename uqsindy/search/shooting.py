@@ -1,6 +1,8 @@
 """A model's record, set up for multiple shooting under one kind of noise."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -8,20 +10,26 @@ from ..model import choices
 from ..model.grid import EMPTY, Grid
 from ..model.model import Model
 from ..model.observations import Direct
+from ..model.priors.run_scales import unknown_names
 from ..model.scales import rough_states
 from .coordinates import Coordinates
 from .flow import Flow, eigenvalues
+from .population import Differences, PopulationSmoother, differences
 from .smoother import Anchors, Estimate, Smoother
 
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """A stage of the search: the noise `sigma`, each state's defect as a `ratio` to its noise, and the steps."""
+    """A stage of the search: the noise `sigma`, each state's defect as a `ratio` to its noise, and the steps.
+
+    `variation` is the sd between runs of each unknown that may vary, as a share of its size.
+    """
 
     sigma: np.ndarray
     ratio: np.ndarray
     steps: np.ndarray
     stiff: bool
+    variation: float = 0.0
 
 
 class Shooting:
@@ -110,12 +118,38 @@ class Shooting:
         ratio = np.where(self.model.open_equations, level.ratio, np.minimum(level.ratio, 0.3))
         prior, positive = self.positions.support_prior(flow.columns), np.isin(flow.columns, self.positions.signed)
         arrays = level.steps, level.sigma, self.column_sd(path, level.sigma), ratio * sd
-        return Smoother(flow, self.data, self._anchors, prior, positive, *arrays, robust)
+        parts: Any = flow, self.data, self._anchors, prior, positive, *arrays, robust
+        return (
+            PopulationSmoother(*parts, shares=level.variation * self.may_vary) if level.variation else Smoother(*parts)
+        )
+
+    @cached_property
+    def may_vary(self) -> np.ndarray:
+        """True for the unknowns that the statement lets differ between runs."""
+        statement = self.model.statement
+        names = unknown_names(statement, self.model.coefficient_prior)
+        return np.isin(names, statement.varying) | (statement.varying == "auto")
+
+    def differences(self, level: Level, estimate: Estimate) -> Differences | None:
+        """How the runs seem to differ near a fit, or None if that cannot be or cannot be told."""
+        if not self.may_vary.any() or estimate.evidence == -np.inf:
+            return None
+        try:
+            return differences(self.smoother(level, estimate.path, robust=False), estimate, self.may_vary)
+        except np.linalg.LinAlgError:
+            return None
+
+    def with_variation(self, level: Level, estimate: Estimate) -> Level:
+        """The level, with the variation between runs that suits the fit."""
+        if (found := self.differences(level, estimate)) is None:
+            return level
+        differ = found.probability > 0.5 or self.model.statement.varying != "auto"
+        return replace(level, variation=found.share if differ else 0.0)
 
     def fitted_sigma(self, estimate: Estimate, ratio: float) -> np.ndarray:
         """The noise that best explains a fit's residuals, corrected for what the fit has absorbed."""
         data, counts = self.data, self.data.measured.sum(axis=0)
-        loc = self.coordinates.loc(data, estimate.path, estimate.theta)
+        loc = self.coordinates.loc(data, estimate.path, estimate.by_run)
         least = self.noise.least_sigma * self._units
         sigma = np.sqrt(least * self._units)
         for reach in (7.0, 1.2, 0.2):
@@ -123,7 +157,9 @@ class Shooting:
             densities = data.log_density(loc, data.sd(np, loc, trials[:, None]))
             best = np.nan_to_num(densities.sum(axis=1), nan=-np.inf).argmax(axis=0)
             sigma = trials[best, np.arange(len(counts))]
-        spent = (estimate.support.sum() + estimate.path[self.grid.opens].size) / len(counts)
+        spent = (
+            estimate.support.sum() + np.count_nonzero(estimate.offsets) + estimate.path[self.grid.opens].size
+        ) / len(counts)
         left = (1 - ratio / np.sqrt(4 + ratio**2)) ** 1.5 - spent / counts
         return sigma / np.sqrt(np.maximum(left, 0.3))
 
@@ -137,5 +173,5 @@ class Shooting:
         return replace(
             level,
             stiff=stiff,
-            steps=self.flow(stiff).steps_for(estimate.path, estimate.theta, level.steps, tolerance, most),
+            steps=self.flow(stiff).steps_for(estimate.path, estimate.by_run, level.steps, tolerance, most),
         )

@@ -14,8 +14,10 @@ from ..scales import Scales
 from ..statement import Statement
 from . import noise_scales
 from .coefficients import CoefficientPrior
+from .run_scales import variation_of
 from .sites import NOTHING, Block, Site, stated_sites
 from .unknowns import Unknowns
+from .variation import Variation
 
 # A start's prior is this many times as wide as the data.
 _START_SPREAD = 3
@@ -28,6 +30,7 @@ class Priors:
 
     coefficients: CoefficientPrior
     blocks: Mapping[str, Block]
+    variation: Variation | None = None
 
     @classmethod
     def by_default(cls, statement: Statement, scales: Scales, choices: Choices, system: Any) -> "Priors":
@@ -38,24 +41,28 @@ class Priors:
         laws = statement.basis.encoded_priors.values()
         inner = [(Site.with_law(f"parameter_{i}", law), [i]) for i, law in enumerate(laws)]
         blocks = {"parameters": Block.of(np.zeros(len(inner)), inner), "x0": _starts(statement, scales, choices)}
-        return cls(coefficients, blocks | noise_scales.of_record(statement, choices))
+        varying = getattr(choices, "varying", None)
+        variation = variation_of(varying, statement, coefficients, blocks["parameters"], scales) if varying else None
+        return cls(coefficients, blocks | noise_scales.of_record(statement, choices), variation)
 
     @cached_property
     def unknowns(self) -> Unknowns:
         absent = dict.fromkeys(Unknowns.BLOCKS, NOTHING) | {"x0": Block.of(np.zeros((0, 0)), [])}
-        return Unknowns(self.coefficients.coefficients(), **absent | dict(self.blocks))
+        return Unknowns(self.coefficients.coefficients(), variation=self.variation, **absent | dict(self.blocks))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values and arrays, for storage."""
         blocks = {name: block.to_dict() for name, block in self.blocks.items()}
-        return {"coefficients": self.coefficients.to_dict(), "blocks": blocks}
+        variation = self.variation and self.variation.to_dict()
+        return {"coefficients": self.coefficients.to_dict(), "blocks": blocks, "variation": variation}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], statement: Statement) -> "Priors":
         """The inverse of `to_dict`."""
         shape = statement.basis.allowed.shape
         coefficients = CoefficientPrior(statement.prior, statement.structure, shape, **stored["coefficients"])
-        return cls(coefficients, {name: Block.from_dict(block) for name, block in stored["blocks"].items()})
+        blocks = {name: Block.from_dict(block) for name, block in stored["blocks"].items()}
+        return cls(coefficients, blocks, stored.get("variation") and Variation.from_dict(stored["variation"]))
 
 
 def _starts(statement: Statement, scales: Scales, choices: Choices) -> Block:

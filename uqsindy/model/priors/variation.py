@@ -71,6 +71,11 @@ class Variation(eqx.Module):
         gap = value - self.anchor
         return self.linear + ~self.linear * gap * (1 - gap * self.curvature)
 
+    def reported(self, value: np.ndarray) -> np.ndarray:
+        """What turns a spread into an sd as users read it: that of the logarithm, where the sign is fixed."""
+        fixed = ~self.linear & (self.anchor * (value - self.anchor) >= 0)
+        return np.abs(np.where(value != 0, self.slope(value) / np.where(fixed & (value != 0), value, 1.0), 1.0))
+
     def from_inner(self, parameters: Any) -> Any:
         return parameters @ self.inner.T
 
