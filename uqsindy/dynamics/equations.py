@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.runs import Data
 from ..errors import ModelError
-from ..library.expressions import evaluate, name_of, rename, symbols_in
+from ..library.expressions import Expression, evaluate, name_of, rename, symbols_in
 from ..library.field.library import FieldBasis
 from ..library.parsing import parse
 from . import notation
@@ -131,6 +131,8 @@ class Equations:
             for state, terms in self._present(self._sympy_terms()).items()
             if state in self._physical
         ]
+        for column, measured in self._observed_in_sympy().items():
+            lines.append(f"{notation.symbol_as_latex(column)} &= {notation.as_latex(measured, digits)}")
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
     def lines(self, digits: int = 4) -> list[str]:
@@ -161,13 +163,25 @@ class Equations:
         }
 
     def _sympy_terms(self) -> list[Any]:
+        return [self._in_sympy(parse(name)) for name in self.basis.names]
+
+    def _in_sympy(self, tree: Expression) -> Any:
         import sympy
 
-        trees = [parse(name) for name in self.basis.names]
-        names = {name for tree in trees for name in symbols_in(tree) if name != "pi"}
-        symbols = {name: sympy.Symbol(name) for name in (*names, *self.basis.states)}
+        symbols = {name: sympy.Symbol(name) for name in symbols_in(tree) if name != "pi"}
         values = symbols | {name: sympy.Float(value) for name, value in self.parameters.items()}
-        return [sympy.S.One * evaluate(tree, sympy, values) for tree in trees]
+        return sympy.S.One * evaluate(tree, sympy, values)
+
+    def _observed_in_sympy(self) -> dict[str, Any]:
+        import sympy
+
+        sums, t = self._present(self._sympy_terms()), sympy.Symbol("t")
+        integrals = {
+            sympy.Symbol(state): sympy.Integral(sum(value * term for value, term in sums[state]), (t, t - width, t))
+            for _, width, (state, *_) in getattr(self.basis, "windows", ())
+        }
+        observed = getattr(self.basis, "observed", {})
+        return {column: self._in_sympy(tree).xreplace(integrals) for column, tree in observed.items()}
 
     def __repr__(self) -> str:
         return "\n".join([*self.lines(), *(f"Note: {note}" for note in self.notes)])

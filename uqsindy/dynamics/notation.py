@@ -24,17 +24,24 @@ def sum_as_text(terms: Iterable[tuple[float, str]], digits: int) -> str:
 
 def sum_as_latex(terms: Iterable[tuple[float, Any]], digits: int) -> str:
     """A right-hand side from (coefficient, SymPy expression) pairs."""
-    import sympy
-
     parts = []
-    for value, term in terms:
+    for coefficient, whole in terms:
+        factor, term = whole.as_coeff_Mul()  # The values of inner parameters join the coefficient.
+        value = coefficient * float(factor)
         size = re.sub(r"e(.*)", r" \\times 10^{\1}", number(abs(value), digits))
-        rounded = term.xreplace({each: sympy.Float(each, digits) for each in term.atoms(sympy.Float)})
-        text = sympy.latex(rounded, symbol_names={s: symbol_as_latex(s.name) for s in term.free_symbols})
+        text = as_latex(term, digits)
         if term.is_Add or term.could_extract_minus_sign() or text[0].isdigit():
             text = rf"\left({text}\right)"
         parts.append((value, size if term == 1 else text if abs(value) == 1 else rf"{size} \, {text}"))
     return _join(parts)
+
+
+def as_latex(expression: Any, digits: int) -> str:
+    """A SymPy expression with its numbers rounded."""
+    import sympy
+
+    rounded = expression.xreplace({each: sympy.Float(each, digits) for each in expression.atoms(sympy.Float)})
+    return sympy.latex(rounded, symbol_names={s: symbol_as_latex(s.name) for s in expression.free_symbols})
 
 
 def symbol_as_latex(name: str) -> str:

@@ -14,7 +14,6 @@ FUNCTIONS = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
     *("exp", "log", "sqrt", "abs", "sign"),
 )
-_NEARLY_ZERO = 1e-150  # Its reciprocal, and the square of that, are still finite.
 
 
 @dataclass(frozen=True)
@@ -277,7 +276,7 @@ def _root(xp: Any, power: Callable[..., Any], base: Any) -> Any:
     """`power(base)`. Its slope at 0 may be infinite, which JAX would spread as NaN from a state that is empty."""
     if not xp.__name__.startswith("jax"):
         return power(base)
-    return power(xp.where(base == 0, _NEARLY_ZERO, base))
+    return xp.where(base == 0, power(xp.zeros(())), power(xp.where(base == 0, 1.0, base)))
 
 
 def _times(values: list[Any]) -> Any:

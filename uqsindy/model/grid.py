@@ -118,6 +118,14 @@ class Grid:
         parts = [(self.signals[self.source[run.start]], start[run], self.t[run]) for run in self.runs]
         return np.concatenate([np.stack([_followed(u, *ends, degree) for u in own], axis=-1) for own, *ends in parts])
 
+    def with_delayed(self, lags: Sequence[float]) -> np.ndarray:
+        """`inputs`, and then each delayed input at its lag."""
+        columns = [
+            np.concatenate([self.signals[self.source[run.start]][source](self.t[run] - lag) for run in self.runs])
+            for source, lag in zip(self.delayed, lags, strict=True)
+        ]
+        return np.column_stack([self.inputs, *columns])
+
     @cached_property
     def typical_step(self) -> float:
         return float(np.median(self.spans.length[self.spans.length > 0]))

@@ -50,14 +50,18 @@ class Coordinates:
         return np.abs(free) / slopes
 
     def coordinates(self, xi: np.ndarray) -> np.ndarray:
-        """The unknowns that come closest to a guess at Ξ, with the others at their prior centres."""
-        theta, curved = np.zeros(len(self.columns)), len(self._curved)
-        (base, _), slopes = self.law(theta)
-        rows = slopes[: xi.size, curved:]
-        sizes = np.abs(rows).max(axis=1, initial=0)
+        """The unknowns that come closest to a guess at Ξ, with the inner parameters at their prior centres."""
+        theta, inner = np.zeros(len(self.columns)), self._inner
+        rows = self.matrix[: xi.size, inner:]
+        # Each cell counts in units of what its unknowns typically give it.
+        typical = self.law(theta)[1][: xi.size, inner:]
+        sizes, units = np.abs(typical).max(axis=1, initial=0), np.abs(typical).sum(axis=0) / np.abs(rows).sum(axis=0)
         sizes[sizes == 0] = np.inf
-        theta[curved:] = np.linalg.lstsq(rows / sizes[:, None], (xi - base).ravel() / sizes)[0]
-        return np.where(np.abs(theta) > 1e-12, theta, 0)
+        shares = np.linalg.lstsq(rows * units / sizes[:, None], (xi - self._offset).ravel() / sizes)[0]
+        theta[inner:] = np.where(np.abs(shares) > 1e-12, shares, 0)
+        for i, site in enumerate(self._curved[inner:]):
+            theta[inner + i] = site.unconstrain(shares[i : i + 1] * units[i])[0] if theta[inner + i] else 0
+        return theta
 
     def unlink(self, path: np.ndarray) -> np.ndarray:
         return np.where(self.logged, np.exp(np.where(self.logged, path, 0)), path) if self.logged.any() else path

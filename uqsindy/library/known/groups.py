@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...data.names import as_list
+from ...data.names import as_list, listed
 from ...errors import ModelError
 from .. import distributions
 from ..basis import equation_index
@@ -115,6 +115,14 @@ class Grouping:
             elif name in self._named:
                 yield self._named[name], value
             else:
+                if (
+                    (unknowns := [*self._named, *self.basis.parameters])
+                    and name.isidentifier()
+                    and name not in self.index.variables
+                ):
+                    raise ModelError(
+                        f"Known mentions {name!r}, which is in no equation. The unknowns are: {listed(unknowns)}."
+                    )
                 term = self.index.find(name)
                 fed = {cell for group in self._named.values() for cell in group.weights}
                 cells = [(term, equation) for equation in range(len(self.basis.states))]

@@ -4,10 +4,11 @@ A name that only ever multiplies a term is a coefficient in Ξ. Any other is an 
 that hold it are terms of fixed weight.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...errors import ModelError
 from .. import distributions
 from ..expressions import Call, Expression, Operation, Power, Product, Sum, Symbol, factors_of, nodes_in, symbols_in
 from .groups import sign_given
@@ -79,3 +80,24 @@ def with_stated_priors(priors: Mapping[str, Any], known: Known) -> tuple[dict[st
             )
         settled[name] = prior
     return settled, replace(known, signs=signs, priors=stated)
+
+
+def check_spelling(stated: Sequence[Expression], variables: Collection[str], known: Known) -> None:
+    """Refuse what is surely a slip, as X in -k*X where the state is x.
+
+    That is an unknown which multiplies another, and differs by its case alone from a variable that is never used.
+    """
+    uses = {name for expression in stated for name in symbols_in(expression)}
+    lookalikes = {name.swapcase(): name for name in variables if name not in (*uses, "t")}
+    for summand in (part for expression in stated for part in _nonlinear(expression, variables)):
+        factors = [base.name for base, power in factors_of(summand) if isinstance(base, Symbol) and power == 1]
+        unknown = [
+            name
+            for name in factors
+            if name not in variables and name not in (*(known.signs or ()), *(known.priors or ()))
+        ]
+        for name in set(unknown if unknown[1:] else ()) & set(lookalikes):
+            raise ModelError(
+                f"{name!r} is not a state or an input, but {lookalikes[name]!r} is. Correct it, or give {name} a sign "
+                "or a prior if it is an unknown."
+            )

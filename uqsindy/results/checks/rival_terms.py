@@ -31,7 +31,8 @@ def dependences(fit: FitRecord) -> Iterator[Finding]:
         ).max()
         tolerance = float(np.clip(8 * noise / np.sqrt(len(grid.t)), 3e-4, 0.015))
         rows = slice(None, None, 1 + len(grid.t) // 2000)
-        tables = [basis.design(fit.states[rows], grid.inputs[rows], grid.t[rows], fit.inner)] * free.shape[1]
+        inputs = grid.with_delayed(basis.evaluator.lags(np, fit.inner) if basis.delays else [])
+        tables = [basis.design(fit.states[rows], inputs[rows], grid.t[rows], fit.inner)] * free.shape[1]
         totals = list(_constant_totals(fit, tolerance))
         yield from islice((_constraint(fit, total) for total in totals if not _is_declared(fit, total)), 2)
         exact = 0.0 if totals else tolerance / 4  # A constant total, named or declared, implies many identities.
@@ -65,7 +66,7 @@ def _in_doubt(inclusion: np.ndarray) -> bool:
 def _constant_totals(fit: FitRecord, tolerance: float) -> Iterator[np.ndarray]:
     """Weights, on 1 and then on two or more states, whose sum stays at zero."""
     table = np.column_stack([np.ones(len(fit.states)), fit.states])
-    for members, weights in dependent_sets(table, range(table.shape[1]), tolerance):
+    for members, weights in dependent_sets(table, range(1 + len(fit.model.basis.physical)), tolerance):
         total = np.zeros(table.shape[1])
         total[members] = weights / weights[np.flatnonzero(members)[0]]
         if np.count_nonzero(total[1:]) > 1:
