@@ -140,6 +140,21 @@ def test_an_experiment_can_be_stated(handed_to_fit):
     assert (type(prior := known.priors["V"]).__name__, prior.loc, prior.scale) == ("LogNormal", 0.5, 2)
 
 
+def test_doses_in_a_file_and_a_forecast_under_new_ones(tmp_path, monkeypatch, capsys):
+    def level(t, times, amount):
+        return sum(amount * np.exp(-0.5 * (t - time)) * (t > time) for time in times)
+
+    monkeypatch.chdir(tmp_path)
+    t = np.arange(0, 8, 0.25)
+    measured = level(t, [0, 4], 2) + np.random.default_rng(0).normal(0, 0.02, len(t))
+    pd.DataFrame({"t": t, "amt": 2 * np.isin(t, [0, 4]), "x": measured}).to_csv("dosed.csv", index=False)
+    assert main(["fit", "dosed.csv", "--time", "t", "--doses", "x=amt", "--degree", "1", *QUICK, "-o", "fit.nc"]) == 0
+    capsys.readouterr()
+    assert main(["predict", "fit.nc", "--x0", "x=0", "--to", "5", "--points", "6", "--doses", "x=3@0.5,2.5"]) == 0
+    median = pd.read_csv(io.StringIO(capsys.readouterr().out))["median"]
+    np.testing.assert_allclose(median, level(np.arange(6), [0.5, 2.5], 3), atol=0.04)
+
+
 def test_every_option_of_read_table_and_fit_is_offered(capsys):
     with pytest.raises(SystemExit):
         main(["fit", "--help"])
