@@ -23,7 +23,7 @@ def systems(folder):
     return {system["id"]: system for system in listed if system["polynomial"] and system["degree"] <= 3}
 
 
-def trial(folder, system, level, method, draw):
+def trial(folder, system, level, method, draw, told=True):
     system = systems(folder)[system]
     clean, powers = simulate(system)
     rng = np.random.default_rng(system["id"] + 1000 * draw)
@@ -37,7 +37,7 @@ def trial(folder, system, level, method, draw):
         for name, row in zip(data.names, powers, strict=True)
         for each in row
     }
-    return scored_fit(data, uq.Polynomial(degree), truth, method=method)[1]
+    return scored_fit(data, uq.Polynomial(degree) if told else None, truth, method=method)[1]
 
 
 if __name__ == "__main__":

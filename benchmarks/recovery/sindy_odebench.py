@@ -9,22 +9,28 @@ import sympy
 from scipy.integrate import solve_ivp
 
 import uqsindy as uq
-from uqsindy.library.expressions import evaluate
-from uqsindy.library.parsing import parse
 
 TIMES, LEVELS = np.linspace(0, 10, 150), (0, 0.001, 0.01, 0.05, 0.2)
 
 
-def simulate(system):
-    """Both clean runs, and the powers of each equation's true terms."""
+def equations_of(system):
     symbols = sympy.symbols(f"x_0:{system['dim']}")
-    sides = [evaluate(parse(text), sympy, {str(s): s for s in symbols}) for text in system["rhs"]]
-    velocity = sympy.lambdify(symbols, sides)
+    return symbols, [sympy.sympify(text) for text in system["rhs"]]
+
+
+def clean_runs(system):
+    velocity = sympy.lambdify(*equations_of(system))
     runs = [
         solve_ivp(lambda _, x: velocity(*x), (0, 10), start, "LSODA", TIMES, rtol=1e-11, atol=1e-12).y.T
         for start in system["initial_conditions"]
     ]
-    return np.array(runs), [set(sympy.Poly(side, *symbols).monoms()) for side in sides]
+    return np.array(runs)
+
+
+def simulate(system):
+    """Both clean runs, and the powers of each equation's true terms."""
+    symbols, sides = equations_of(system)
+    return clean_runs(system), [set(sympy.Poly(side, *symbols).monoms()) for side in sides]
 
 
 def recovered(system, clean, truth, level, **options):

@@ -1,5 +1,7 @@
 """The search's coordinates: the states on the link's scale, and the part of θ that the dynamics depend on."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import block_diag
 
@@ -10,6 +12,13 @@ from ..model.priors.slabs import PERCENT
 _NUDGE = 1e-6
 # A column that is undefined, as a negative value is on the log scale, counts as this many spreads from its reading.
 _UNDEFINED = 10
+
+
+class Guess(NamedTuple):
+    """A whole fit's Ξ and inner parameters, in the user's units."""
+
+    xi: np.ndarray
+    inner: np.ndarray
 
 
 class Coordinates:
@@ -61,6 +70,13 @@ class Coordinates:
         theta[inner:] = np.where(np.abs(shares) > 1e-12, shares, 0)
         for i, site in enumerate(self._curved[inner:]):
             theta[inner + i] = site.unconstrain(shares[i : i + 1] * units[i])[0] if theta[inner + i] else 0
+        return theta
+
+    def of_guess(self, guess: Guess) -> np.ndarray:
+        """The inverse of `values`."""
+        theta = self.coordinates(guess.xi)
+        for i, site in enumerate(self._curved[: self._inner]):
+            theta[i : i + 1] = site.unconstrain(guess.inner[i : i + 1])
         return theta
 
     def unlink(self, path: np.ndarray) -> np.ndarray:

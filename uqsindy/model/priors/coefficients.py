@@ -22,7 +22,7 @@ from .unknowns import Coefficients
 # Default prior log odds. In textbook models most equations hold their state's own linear term, and few of the
 # possible products.
 _OWN_TERM, _QUADRATIC = 1.2, -2.0
-_FEATURELESS = -7.0
+FEATURELESS = -7.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class CoefficientPrior:
         cls, prior: Prior, basis: Any, structure: Structure, scales: Scales, choices: Choices
     ) -> "CoefficientPrior":
         """The stated prior, with defaults wherever it is silent."""
-        log_odds = _default_log_odds(basis) + _FEATURELESS * choices.featureless
+        log_odds = _default_log_odds(basis) + FEATURELESS * choices.featureless
         stated = ~np.isnan(by_term(getattr(prior, "inclusion", None), np.nan * log_odds, basis))
         pools = np.where(stated | choices.featureless, -1, basis.degrees[:, None])
         scale = prior.default_scale * scales.effect * choices.widening

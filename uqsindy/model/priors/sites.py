@@ -35,6 +35,9 @@ class Site(eqx.Module):
         """A site whose prior is an encoded distribution."""
         if is_default(encoded):
             return cls.spanning_decades(name, encoded["sign"], np.full(shape, encoded["scale"]), encoded["sd"])
+        if encoded["family"] in ("Normal", "LogNormal"):  # As numbers, so that other values compile nothing.
+            lower = None if encoded["family"] == "Normal" else np.zeros(1)
+            return cls(name, np.full(shape, encoded["loc"]), np.full(shape, encoded["scale"]), lower)
         law = json.dumps(encoded)
         centre, spread, lower, upper = _standardise(law)
         return cls(name, np.full(shape, centre), np.full(shape, spread), lower, upper, law)

@@ -1,0 +1,200 @@
+"""Fit a model with some offered terms added, under the prior that they would have in a grown library."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple, cast
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ...library.offers import Offer
+from ...model.model import Model
+from ...model.priors.coefficients import FEATURELESS
+from ...model.priors.switches import SwitchPrior
+from ...numerics.algebra import log_sum_exp
+from ..descent import RELEASE_RATIO
+from ..flow import Flow
+from ..population import PopulationSmoother, differences
+from ..shooting import Level, Shooting
+from ..smoother import Estimate, Smoother
+from .flow import Added, Substeps, TrialFlow, stretches
+
+# Noise counts as at least this share of a state's spread, so that no term is grown to fit a solver's error.
+_LEAST_NOISE = 1e-3
+# The steps double, up to a limit, until their error is this share of the noise.
+_STEP_ERROR, _MOST_STEPS = 0.02, 8
+# Defects have heavy tails above the first ratio to the noise, and are as good as closed at the second.
+_ROBUST_RATIO, _CLOSED_RATIO = 0.03, 0.006
+# The log evidence that tighter defects may lose, since the exact ODE is the simpler model.
+_TIGHTENING_LOSS = 2.0
+_NEIGHBOURS = 12
+
+
+class Trial(NamedTuple):
+    """A fit with added terms, whose unknowns follow the model's own."""
+
+    added: tuple[Added, ...]
+    estimate: Estimate
+
+    @property
+    def evidence(self) -> float:
+        return self.estimate.evidence
+
+    def own(self, vector: np.ndarray) -> np.ndarray:
+        """The model's own part of θ, or of any vector like it."""
+        return stretches(self.added, vector)[0]
+
+    def parts(self, vector: np.ndarray) -> list[tuple[Added, np.ndarray, np.ndarray]]:
+        """Each added term, with the entries of such a vector for its inner unknowns and for its coefficients."""
+        pairs = zip(self.added, stretches(self.added, vector)[1:], strict=True)
+        return [(each, *each.split(part)) for each, part in pairs]
+
+    def key(self, twins_alike: bool = False) -> Hashable:
+        """What two trials with the same terms share, in whichever order these were added."""
+        support = self.estimate.support
+        terms = ((a.offer.twin if twins_alike else a.offer.name, on.tobytes()) for a, _, on in self.parts(support))
+        return self.own(support).tobytes(), *sorted(terms)
+
+    def without_idle_terms(self) -> "Trial":
+        """The trial without the added terms that are in no equation."""
+        index = np.arange(len(self.estimate.theta))
+        used = [part for part in self.parts(index) if self.estimate.support[part[2]].any()]
+        kept = np.concatenate([self.own(index), *(at for _, *places in used for at in places)])
+        return Trial(tuple(part[0] for part in used), _taken(self.estimate, kept))
+
+
+def _taken(estimate: Estimate, kept: np.ndarray) -> Estimate:
+    offsets = np.take(estimate.offsets, kept, axis=-1) if np.ndim(estimate.offsets) else 0.0
+    return estimate._replace(theta=estimate.theta[kept], support=estimate.support[kept], offsets=offsets)
+
+
+class Trials:
+    """Fits trials on one record, at a `level` that tightens as they improve.
+
+    Attributes:
+        directions: (direction, equation): the ways in which what is known lets a new term enter the equations,
+            each as large as the slab of a term of unit size.
+        handicaps: For each direction, the log odds that a term loses if it feeds a state that looks like white noise.
+        variables: The states and inputs at the nodes, in the fit that the trials start from.
+    """
+
+    def __init__(self, shooting: Shooting, level: Level, start: Estimate, directions: np.ndarray) -> None:
+        self.shooting, model, basis = shooting, shooting.model, shooting.model.basis
+        self._scale_is_stated = isinstance(scale := getattr(model.prior, "scale", None), float)
+        if not self._scale_is_stated:
+            scale = model.prior.default_scale * model.scales.rate * model.choices.widening
+        self.directions = directions * (scale / np.abs(directions)).min(axis=1, keepdims=True)
+        self.handicaps = FEATURELESS * directions[:, model.choices.featureless].any(axis=1)
+        values = np.hstack([shooting.coordinates.unlink(start.path), shooting.grid.inputs]).T
+        named = zip((*basis.states, *basis.inputs), values, strict=True)
+        self.variables = {name: column for name, column in named if name not in basis.accumulators}
+        self.level = self._with_noise(level, level.sigma, start.path, keep_defects=True)
+        self._substeps = cache(partial(Substeps.of, shooting.grid))
+        self._steps, self._least_defect = 1, np.zeros(start.path.shape)
+
+    def _with_noise(self, level: Level, sigma: np.ndarray, path: np.ndarray, keep_defects: bool = False) -> Level:
+        shooting = self.shooting
+        share = np.median(shooting.column_sd(path, sigma), axis=0) / shooting.data.readings.linked.std(axis=0)
+        raised = sigma * np.maximum(_LEAST_NOISE / share, 1)
+        change = np.median(shooting.noise_sd(path, raised) / shooting.noise_sd(path, sigma), axis=0)
+        return replace(level, sigma=raised, ratio=np.maximum(level.ratio / change**keep_defects, _CLOSED_RATIO))
+
+    def _refine_steps(self, trial: Trial) -> bool:
+        """Double the steps until they suit this trial, and loosen any interval that they still get wrong."""
+        shooting, path, theta, before = self.shooting, trial.estimate.path, trial.estimate.by_run, self._steps
+        tolerance = _STEP_ERROR * shooting.noise_sd(path, self.level.sigma)
+        coarse = self._flow(trial.added, self._steps)(path, theta).path
+        while True:
+            fine = self._flow(trial.added, 2 * self._steps)(path, theta).path
+            error = np.fmin(np.abs(fine - coarse), shooting.spread)
+            if (error < tolerance).all() or self._steps >= _MOST_STEPS:
+                break
+            self._steps, coarse = min(2 * self._steps, _MOST_STEPS), fine
+        if loosened := ((error > tolerance) & (error > self._least_defect)).any():
+            self._least_defect = np.maximum(self._least_defect, np.where(error > tolerance, 3 * error, 0))
+        return bool(loosened) or self._steps > before
+
+    def _refit_variation(self, trial: Trial) -> bool:
+        """Runs that seemed to differ may only have lacked a term, and a better fit may show that they do differ."""
+        may_vary, before = self._may_vary(len(trial.estimate.theta)), self.level.variation
+        if len(self.shooting.grid.runs) > 1 and may_vary.any():
+            found = differences(self.smoother(trial.added, trial.estimate.path), trial.estimate, may_vary)
+            differ = found.probability > 0.5 or self.shooting.model.statement.varying != "auto"
+            self.level = replace(self.level, variation=found.share if differ and found.probability else 0.0)
+        return self.level.variation != before
+
+    def _flow(self, added: Sequence[Added], steps: int) -> TrialFlow:
+        return TrialFlow(self.shooting, added, self._substeps(steps))
+
+    def slab(self, offer: Offer) -> float:
+        """The slab that the model's prior would give an offer, as a multiple of `directions`."""
+        return 1.0 if self._scale_is_stated else 1 / offer.size(self.variables)
+
+    def smoother(self, added: Sequence[Added], path: np.ndarray, level: Level | None = None) -> Smoother:
+        level = level or self.level
+        base = self.shooting.smoother(level, path, robust=level.ratio.max() > _ROBUST_RATIO)
+        prior = _joined([base.prior, *(self._prior(each) for each in added)])
+        positive = np.pad(base.positive, (0, len(prior.probability) - len(base.positive)))
+        flow = cast(Flow, self._flow(added, self._steps))
+        if isinstance(base, PopulationSmoother):
+            base = replace(base, shares=level.variation * self._may_vary(len(positive)))
+        return replace(base, flow=flow, prior=prior, positive=positive, q=np.maximum(base.q, self._least_defect))
+
+    def _may_vary(self, size: int) -> np.ndarray:
+        own = self.shooting.may_vary
+        return np.pad(own, (0, size - len(own)), constant_values=self.shooting.model.statement.varying == "auto")
+
+    def _prior(self, added: Added) -> SwitchPrior:
+        count, plain = len(added.slabs), self.handicaps == 0
+        peers = np.outer(plain, plain) * (1 - np.eye(count))
+        switches = SwitchPrior(added.offer.probability * np.exp(self.handicaps), peers)
+        return switches.among(np.arange(added.size - count, added.size), added.size)
+
+    def fit(self, trial: Trial, level: Level | None = None, iterations: int = 8) -> Trial:
+        smoother, estimate = self.smoother(trial.added, trial.estimate.path, level), trial.estimate
+        if any(each.offer.shape.unknowns for each in trial.added):
+            # Until the states suit the unknowns, any step would lower the cost, and the first could overshoot.
+            estimate = smoother.fit(estimate, 1, held=len(estimate.theta))
+        return trial._replace(estimate=smoother.fit(estimate, iterations))
+
+    def log_neighbours(self, trial: Trial) -> float:
+        """The log of the evidence for the best sets of the same terms, as a multiple of this trial's own."""
+        linear, _ = self.smoother(trial.added, trial.estimate.path).linearise(trial.estimate)
+        near = [each.evidence for each in linear.best_supports([trial.estimate.support], _NEIGHBOURS, _NEIGHBOURS)]
+        return float(log_sum_exp(np.array(near)) - max(near))
+
+    def tighten(self, trial: Trial) -> Trial | None:
+        """Suit the steps, the defects and the noise to this trial. It is returned refitted, or None if they stay."""
+        moved = None
+        if self._refine_steps(trial) | self._refit_variation(trial):
+            moved = trial = self.fit(trial)
+        best = trial.evidence
+        while True:
+            level, ratio, path = self.level, self.level.ratio.max(), trial.estimate.path
+            own = _taken(trial.estimate, np.arange(len(self.shooting.coordinates.columns)))
+            sigma = level.sigma if ratio > RELEASE_RATIO else self.shooting.fitted_sigma(own, ratio)
+            least = RELEASE_RATIO if ratio > RELEASE_RATIO else _CLOSED_RATIO
+            tighter = replace(level, ratio=np.maximum(level.ratio / 4, least))
+            tighter = self._with_noise(tighter, np.maximum(sigma, level.sigma / 4), path)
+            if ratio <= _CLOSED_RATIO and np.allclose(tighter.sigma, level.sigma, rtol=0.03, atol=0):
+                return moved
+            trial = self.fit(trial, tighter, iterations=4)
+            if trial.evidence < best - _TIGHTENING_LOSS * (ratio > _CLOSED_RATIO):
+                return moved
+            self.level, best, moved = tighter, max(best, trial.evidence), trial
+
+
+def open_directions(model: Model) -> np.ndarray:
+    """(direction, equation): the optional coefficients of the term that `known` leaves freest."""
+    structure = model.structure
+    feeds = structure.matrix[:, ~structure.required].reshape(*model.basis.allowed.shape, -1)
+    touched = feeds.any(axis=1)
+    alone = touched & (touched.sum(axis=0) == 1)
+    freest = len(alone) - 1 - alone.sum(axis=1)[::-1].argmax()
+    return feeds[freest][:, alone[freest]].T
+
+
+def _joined(priors: Iterable[SwitchPrior]) -> SwitchPrior:
+    probabilities, peers, weights = zip(*priors, strict=True)
+    return SwitchPrior(np.concatenate(probabilities), block_diag(*peers), weights[0])
