@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.runs import Data
 from ..errors import ModelError
+from ..library.basis import variance_name
 from ..library.expressions import Expression, evaluate, name_of, rename, symbols_in
 from ..library.field.library import FieldBasis
 from ..library.parsing import parse
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Equations:
-    """x' = Θ(x) Ξ for one coefficient matrix Ξ.
+    """x' = Θ(x) Ξ for one coefficient matrix Ξ; or the same for a map's next state, or for a noise law's g².
 
     Args:
         basis: The terms Θ. A `Basis`, or a `FieldBasis` for partial differential equations.
@@ -30,6 +31,7 @@ class Equations:
         notes: Remarks that are printed below the equations.
         path: The sparse solver's path, which `plot_path` draws.
         data: What was fitted. The inputs of a single run serve as the default in `simulate`.
+        variances: Whether the equations give g².
     """
 
     def __init__(
@@ -41,13 +43,14 @@ class Equations:
         notes: Iterable[str] = (),
         path: Any = None,
         data: Any = None,
+        variances: bool = False,
     ) -> None:
         self.basis, self.xi = basis, np.array(xi, dtype=float)
         if self.xi.shape != (shape := (len(basis.names), len(basis.states))):
             raise ModelError(f"xi has shape {self.xi.shape}, but must be (term, equation), here {shape}.")
         values = getattr(basis, "parameter_guess", ()) if parameters is None else parameters
         self.parameters = dict(zip(basis.parameters, map(float, values), strict=True))
-        self.notes, self.path, self.data = list(notes), path, data
+        self.notes, self.path, self.data, self.variances = list(notes), path, data, variances
 
     @property
     def coefficients(self) -> "pd.DataFrame":
@@ -55,7 +58,7 @@ class Equations:
         import pandas as pd
 
         terms, equations = pd.Index(self.basis.names, name="term"), pd.Index(self.basis.states, name="equation")
-        return pd.DataFrame(self.xi.copy(), terms, equations)
+        return pd.DataFrame(self.xi.copy(), terms, equations).drop(columns=list(self.basis.earlier))
 
     @property
     def _is_field(self) -> bool:
@@ -63,7 +66,12 @@ class Equations:
 
     @property
     def _physical(self) -> tuple[str, ...]:
-        return tuple(getattr(self.basis, "physical", self.basis.states))
+        """The states whose equation is shown."""
+        states = getattr(self.basis, "physical", self.basis.states)
+        kicked = self.basis.allowed.any(axis=0) | (not self.variances)
+        return tuple(
+            state for state, shown in zip(states, kicked, strict=False) if shown and state not in self.basis.earlier
+        )
 
     def simulate(
         self,
@@ -78,13 +86,15 @@ class Equations:
         If it blows up there is a warning, and the values are NaN from there on.
 
         Args:
-            t: The times, on the same clock as the data.
+            t: The times, on the same clock as the data. For a map they are whole steps apart.
             x0: A value for each state, in order or by name. Fields may leave it out, to start from the data.
             inputs: Maps each input to a constant, to samples at `t`, to a pair (times, values) or to a
                 function of time. Between samples it follows the rule of the fitted data.
             doses: Maps a state to a list of (time, amount). There are none by default.
             **options: `rtol`, the relative error allowed in a step; for fields, their solver's options.
         """
+        if self.variances:
+            raise ModelError("These equations give g², the size of the kicks. Simulate with posterior.predict.")
         if self._is_field:
             from .field.simulate import simulate_equations
 
@@ -126,8 +136,11 @@ class Equations:
     def to_latex(self, digits: int = 4) -> str:
         """The equations as an `aligned` environment, for use in math mode."""
         left = r"\partial_t {}" if self._is_field else r"\frac{{d {}}}{{dt}}"
+        left = "g^2_{{{}}}" if self.variances else "{}[k+1]" if self.basis.step else left
+        past = {state: (state, 0) for state in (*self.basis.states, *self.basis.inputs)} | self.basis.earlier
+        timed = {name: notation.at_step(*past[name]) for name in past if self.basis.step}
         lines = [
-            f"{left.format(notation.symbol_as_latex(state))} &= {notation.sum_as_latex(terms, digits)}"
+            f"{left.format(notation.symbol_as_latex(state))} &= {notation.sum_as_latex(terms, digits, timed)}"
             for state, terms in self._present(self._sympy_terms()).items()
             if state in self._physical
         ]
@@ -137,7 +150,6 @@ class Equations:
 
     def lines(self, digits: int = 4) -> list[str]:
         """One line of text for each equation, each observed column and each inner parameter."""
-        mark = "_t" if self._is_field else "'"
         sums = self._present(self.basis.names)
         observed = getattr(self.basis, "observed", {})
         trees = [*(parse(name) for terms in sums.values() for _, name in terms), *observed.values()]
@@ -145,10 +157,13 @@ class Equations:
         sides = {state: notation.sum_as_text(terms, digits) for state, terms in sums.items()}
         windows = getattr(self.basis, "windows", ())
         integrals = {w.states[0]: f"integral({sides[w.states[0]]}, {notation.number(w.width)})" for w in windows}
-        equations = [f"{state}{mark} = {sides[state]}" for state in self._physical]
+        equations = [f"{self._left_side(state)} = {sides[state]}" for state in self._physical]
         equations += [f"{column} = {name_of(rename(tree, integrals))}" for column, tree in observed.items()]
         inner = {name: value for name, value in self.parameters.items() if name in used}
         return equations + [f"{name} = {notation.number(value, digits)}" for name, value in inner.items()]
+
+    def _left_side(self, state: str) -> str:
+        return variance_name(state) if self.variances else state + self.basis.mark
 
     def plot_path(self, *, axes: Any = None) -> Any:
         """Draw how the sparse solver's answer changes with its penalty."""

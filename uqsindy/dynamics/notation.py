@@ -1,7 +1,7 @@
 """Equations as text and as LaTeX."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..library.expressions import Sum
@@ -22,26 +22,34 @@ def sum_as_text(terms: Iterable[tuple[float, str]], digits: int) -> str:
     return _join(parts)
 
 
-def sum_as_latex(terms: Iterable[tuple[float, Any]], digits: int) -> str:
-    """A right-hand side from (coefficient, SymPy expression) pairs."""
+def at_step(name: str, lag: int) -> str:
+    """A map's variable in LaTeX."""
+    return f"{symbol_as_latex(name)}[k{f'-{lag}' * bool(lag)}]"
+
+
+def sum_as_latex(terms: Iterable[tuple[float, Any]], digits: int, spelled: Mapping[str, str] | None = None) -> str:
+    """A right-hand side from (coefficient, SymPy expression) pairs. Some names may be `spelled` already."""
     parts = []
     for coefficient, whole in terms:
         factor, term = whole.as_coeff_Mul()  # The values of inner parameters join the coefficient.
         value = coefficient * float(factor)
         size = re.sub(r"e(.*)", r" \\times 10^{\1}", number(abs(value), digits))
-        text = as_latex(term, digits)
+        text = as_latex(term, digits, spelled)
         if term.is_Add or term.could_extract_minus_sign() or text[0].isdigit():
             text = rf"\left({text}\right)"
         parts.append((value, size if term == 1 else text if abs(value) == 1 else rf"{size} \, {text}"))
     return _join(parts)
 
 
-def as_latex(expression: Any, digits: int) -> str:
+def as_latex(expression: Any, digits: int, spelled: Mapping[str, str] | None = None) -> str:
     """A SymPy expression with its numbers rounded."""
     import sympy
 
     rounded = expression.xreplace({each: sympy.Float(each, digits) for each in expression.atoms(sympy.Float)})
-    return sympy.latex(rounded, symbol_names={s: symbol_as_latex(s.name) for s in expression.free_symbols})
+    return sympy.latex(
+        rounded,
+        symbol_names={s: (spelled or {}).get(s.name) or symbol_as_latex(s.name) for s in expression.free_symbols},
+    )
 
 
 def symbol_as_latex(name: str) -> str:

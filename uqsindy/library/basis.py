@@ -1,7 +1,7 @@
 """A library resolved against the names of one data set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -57,13 +57,13 @@ class Basis:
     """The candidate terms of a model, and the equations that each may enter.
 
     Attributes:
-        states: The directly measured states, then their rates if `time_order` is 2, then the hidden ones.
-            Each has one equation, which is named after it.
+        states: The directly measured states, then their `rates` or `earlier` values, then the hidden ones.
+            Each has one equation, which is named after it. That of an earlier value is empty.
         inputs: The known forcings.
         terms: The terms as expression trees.
         allowed: (term, equation), true where a term is a candidate.
         encoded_priors: The prior of each inner parameter, as `distributions.encode` gives it.
-        time_order: 2 if the measured states obey second-order equations.
+        time_order: 2 if the measured states obey second-order equations. For a map, its lags.
         hidden: The states that no column measures directly. Those of the `windows` come last.
         columns: The data's columns. Each is a state, or is `observed`.
         observed: What each column that is not a state measures.
@@ -71,6 +71,8 @@ class Basis:
         positive: The states that are never negative.
         absent: Those of them that some runs lack altogether.
         sizes: The rough size of each hidden state that a stated equation, an observation or a dose tells of.
+        step: The time that a map takes for one step, and 0 for differential equations.
+        noise_terms: How many of the last terms are those of g², the variance rate of the process noise.
     """
 
     states: tuple[str, ...]
@@ -86,6 +88,8 @@ class Basis:
     positive: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     sizes: Mapping[str, float] = field(default_factory=dict)
+    step: float = 0.0
+    noise_terms: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", self.columns or self.direct)
@@ -108,7 +112,30 @@ class Basis:
     @property
     def shown(self) -> tuple[str, ...]:
         """What a forecast shows: the columns, and then the other states."""
-        return (*self.columns, *self.physical[len(self.direct) :])
+        return (*self.columns, *self.physical[len(self.direct) + len(self.earlier) :])
+
+    @property
+    def mark(self) -> str:
+        """What follows a state's name on the left of its equation."""
+        return "[k+1]" if self.step else "'"
+
+    @property
+    def earlier(self) -> dict[str, tuple[str, int]]:
+        """For a map, the measured state that each added one recalls, and from how many steps back."""
+        return lagged_names(self.direct, self.time_order) if self.step else {}
+
+    @cached_property
+    def drift_basis(self) -> "Basis":
+        """The basis without the terms of g²."""
+        return self._part(slice(-self.noise_terms)) if self.noise_terms else self
+
+    @cached_property
+    def noise_basis(self) -> "Basis":
+        """A basis of the terms of g² alone."""
+        return self._part(slice(len(self.terms) - self.noise_terms, None))
+
+    def _part(self, rows: slice) -> "Basis":
+        return replace(self, terms=self.terms[rows], allowed=self.allowed[rows], noise_terms=0)
 
     @cached_property
     def under_roots(self) -> frozenset[str]:
@@ -122,13 +149,15 @@ class Basis:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """Each term as a Python expression."""
+        """Each term as a Python expression. Those of g² stand inside g2(...)."""
+        if self.noise_terms:
+            return (*self.drift_basis.names, *map(variance_name, self.noise_basis.names))
         return tuple(map(name_of, self.terms))
 
     @property
     def rates(self) -> dict[str, str]:
         """For a second-order system, the state that is each measured state's rate."""
-        count = (len(self.states) - len(self.hidden)) // 2 if self.time_order == 2 else 0
+        count = (len(self.states) - len(self.hidden)) // 2 if self.time_order == 2 and not self.step else 0
         return dict(zip(self.states[:count], self.states[count : 2 * count], strict=True))
 
     @cached_property
@@ -158,7 +187,9 @@ class Basis:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        """The terms as a hashable function."""
+        """The terms, but for those of g², as a hashable function."""
+        if self.noise_terms:
+            return self.drift_basis.evaluator
         delays = [(self.inputs.index(name_of(u)), lag) for u, lag in (delay.arguments for delay in self.delays)]
         return Evaluator(tuple(map(self._in_slots, self.terms)), tuple((i, self._in_slots(lag)) for i, lag in delays))
 
@@ -185,17 +216,27 @@ class Basis:
         terms, allowed = tuple(self.terms[i] for i in columns), self.allowed[columns]
         # A plain Basis, since a subclass's own evaluator would still compute every term.
         kept = {each.name: getattr(self, each.name) for each in fields(Basis)}
-        return columns, Basis(**kept | {"terms": terms, "allowed": allowed})
+        return columns, Basis(**kept | {"terms": terms, "allowed": allowed, "noise_terms": 0})
 
     def design(self, x: Any, u: Any = None, t: Any = None, p: Any = None) -> np.ndarray:
         """The terms (..., term) at states (..., state), inputs (..., input), times and parameters.
 
         `p` defaults to `parameter_guess`. A term is NaN or infinite where it is undefined. If `u` lacks the
-        delayed inputs, the present ones stand in for them.
+        delayed inputs, the present ones stand in for them. The terms of g² are 0, since they move nothing.
         """
+        if self.noise_terms:
+            design = self.drift_basis.design(x, u, t, p)
+            return np.concatenate([design, np.zeros((*design.shape[:-1], self.noise_terms))], axis=-1)
         if self.delays and np.shape(u)[-1:] == (len(self.inputs),):
             u = np.asarray(u)[..., [*range(len(self.inputs)), *(source for source, _ in self.evaluator.delays)]]
         return self._evaluated(self.evaluator, x, u, t, p)
+
+    def variance(self, x: Any, u: Any, t: Any, p: Any, xi: np.ndarray) -> np.ndarray:
+        """g² (..., state) for Ξ (..., term, equation). It is 0 wherever its terms sum to less."""
+        if not self.noise_terms:
+            return np.zeros(np.shape(x))
+        terms = np.nan_to_num(self.noise_basis.design(x, u, t, p))
+        return np.maximum((terms[..., None] * xi[..., -self.noise_terms :, :]).sum(axis=-2), 0)
 
     def read(self, x: Any, u: Any = None, t: Any = None, p: Any = None) -> np.ndarray:
         """The columns (..., column) without noise, for the same arguments as `design`."""
@@ -219,7 +260,7 @@ class Basis:
         return {
             "states": list(self.states),
             "inputs": list(self.inputs),
-            "names": list(self.names),
+            "names": [*self.drift_basis.names, *self.noise_basis.names] if self.noise_terms else list(self.names),
             "allowed": self.allowed,
             "parameters": [{"name": name, "prior": dict(prior)} for name, prior in self.encoded_priors.items()],
             "time_order": self.time_order,
@@ -230,6 +271,8 @@ class Basis:
             "positive": list(self.positive),
             "absent": list(self.absent),
             "sizes": dict(self.sizes),
+            "step": self.step,
+            "noise_terms": self.noise_terms,
         }
 
     @classmethod
@@ -251,29 +294,53 @@ class Basis:
             positive=tuple(stored.get("positive", ())),
             absent=tuple(stored.get("absent", ())),
             sizes=dict(stored.get("sizes", {})),
+            step=float(stored.get("step", 0.0)),
+            noise_terms=int(stored.get("noise_terms", 0)),
         )
 
 
+def variance_name(name: str) -> str:
+    """How g² of a state, or one of its terms, is labelled."""
+    return f"g2({name})"
+
+
+def lagged_names(states: Sequence[str], lags: int) -> dict[str, tuple[str, int]]:
+    """The names of a map's earlier states, each with its state and its lag."""
+    return {f"{state}_lag{lag}": (state, lag) for lag in range(1, lags) for state in states}
+
+
 def resolve(
-    library: Any, states: Sequence[str], inputs: Sequence[str] = (), *, time_order: int = 1, hidden: Sequence[str] = ()
+    library: Any,
+    states: Sequence[str],
+    inputs: Sequence[str] = (),
+    *,
+    time_order: int = 1,
+    hidden: Sequence[str] = (),
+    step: float = 0.0,
 ) -> Basis:
-    """Make a library, or a dict of libraries by equation, concrete for these states and inputs."""
-    scope, rates = scope_of(states, inputs, time_order, hidden)
-    return basis_of(libraries_by_equation(library, scope.states, rates), scope, rates)
+    """Make a library, or a dict of libraries by equation, concrete for these states and inputs.
+
+    With a `step` the equations are a map, and `time_order` counts its lags.
+    """
+    scope, rates = scope_of(states, inputs, time_order, hidden, step)
+    return basis_of(libraries_by_equation(library, scope.driven, rates), scope, rates, step)
 
 
 def scope_of(
-    states: Sequence[str], inputs: Sequence[str], time_order: int, hidden: Sequence[str]
+    states: Sequence[str], inputs: Sequence[str], time_order: int, hidden: Sequence[str], step: float = 0.0
 ) -> tuple[Scope, dict[str, str]]:
     """The names that terms may use, and the rate of each measured state if the equations are of second order."""
+    hidden = tuple(map(identifier, as_list(hidden or ())))
+    if step:
+        earlier = tuple(lagged_names(states, time_order))
+        return Scope((*states, *earlier, *hidden), tuple(inputs), hidden=hidden, earlier=earlier), {}
     if time_order not in (1, 2):
         raise ModelError(f"time_order must be 1 or 2, not {time_order!r}. For a higher order add hidden states.")
-    hidden = tuple(map(identifier, as_list(hidden or ())))
     rates = {name: f"{name}_t" for name in states} if time_order == 2 else {}
     return Scope((*states, *rates.values(), *hidden), tuple(inputs), rates=tuple(rates.values()), hidden=hidden), rates
 
 
-def basis_of(libraries: Mapping[str, Library], scope: Scope, rates: Mapping[str, str]) -> Basis:
+def basis_of(libraries: Mapping[str, Library], scope: Scope, rates: Mapping[str, str], step: float = 0.0) -> Basis:
     """The basis in which each equation has its own library."""
     parameters = merged_parameters(list(libraries.values()))
     names = [*scope.states, *scope.inputs, *parameters]
@@ -282,8 +349,10 @@ def basis_of(libraries: Mapping[str, Library], scope: Scope, rates: Mapping[str,
             f"{listed(sorted(repeated))} names more than one state, rate, input or parameter. "
             "Rename one, or leave the measured column out."
         )
-    terms, allowed = collect({**libraries, **{name: Terms(rate) for name, rate in rates.items()}}, scope)
-    return Basis(scope.states, scope.inputs, terms, allowed, parameters, 2 if rates else 1, scope.hidden)
+    given = {name: Terms(rate) for name, rate in rates.items()} | dict.fromkeys(scope.earlier, Terms([]))
+    terms, allowed = collect({**libraries, **given}, scope)
+    order = 1 + len(given) // max(len(scope.states) - len(scope.hidden) - len(given), 1)
+    return Basis(scope.states, scope.inputs, terms, allowed, parameters, order, scope.hidden, step=step)
 
 
 def equation_index(name: str, states: Sequence[str], rates: Mapping[str, str]) -> int:

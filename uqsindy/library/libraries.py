@@ -21,13 +21,19 @@ _MAX_PRODUCTS = 50_000  # many products coincide, so more than the limit are wor
 
 @dataclass(frozen=True)
 class Scope:
-    """The names that terms may use. `rates` are those `states` that are another's time derivative."""
+    """The names that terms may use. Of the `states`, `rates` are time derivatives and `earlier` a map's past."""
 
     states: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     others: tuple[str, ...] = ("t",)
     rates: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    earlier: tuple[str, ...] = ()
+
+    @property
+    def driven(self) -> tuple[str, ...]:
+        """The states that have an equation."""
+        return tuple(state for state in self.states if state not in self.earlier)
 
     @property
     def symbols(self) -> tuple[str, ...]:

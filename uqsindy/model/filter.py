@@ -1,4 +1,4 @@
-"""An extended Kalman filter, which sums out process noise and the correlated part of measurement noise.
+"""A Kalman filter, which sums out process noise and the correlated part of measurement noise.
 
 The correlated part is one added state for each column: an Ornstein-Uhlenbeck process e of unit variance. A
 reading is loc + sd (√share e + √(1 - share) ε). The filter is exact for linear equations with normal noise.
@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import log_ndtr
 
+from ..dynamics.ode.moments import Axes
 from ..dynamics.ode.solvers import identity, jacobian
 from ..dynamics.ode.spans import Span
 from ..dynamics.ode.transitions import Transition
 from .families import Family
-from .grid import EMPTY
 from .observations import Direct, Measurements, Observation, Readings, tail_scores
 
 
@@ -96,18 +96,16 @@ class Filter:
         belief = self._update(self._predict(self.unpack(packed), span, dynamics, sizes), readings, dynamics[1], sizes)
         return jnp.concatenate([part.reshape(-1, *packed.shape[1:]) for part in belief if part.size])
 
-    def _on_log_scale(self, x: jax.Array) -> np.ndarray:
-        return np.reshape(self.logged, (-1, *[1] * (x.ndim - 1)))
-
-    def _slope(self, x: jax.Array) -> Any:
-        """The derivative of each state by the coordinate in which its covariance is kept."""
-        return jnp.where(self._on_log_scale(x), x + EMPTY, 1.0) if any(self.logged) else jnp.ones_like(x)
+    @property
+    def _axes(self) -> Axes:
+        return Axes(self.logged)
 
     def _predict(self, belief: Belief, span: Span, dynamics: Any, sizes: NoiseLaw) -> Belief:
-        x, e, covariance = self.transition.step(belief.x, span, dynamics), belief.e, belief.covariance
-        states, added = self._uncertain
+        (x, e, covariance, *_), states = belief, self._uncertain[0]
         if self.disturbed:
-            covariance = self.transition.disperse(belief.x, x, covariance, sizes.q, self._slope, span, dynamics)
+            x, covariance = self.transition.disperse(x, covariance, sizes.q, self._axes, span, dynamics)
+        else:
+            x = self.transition.step(x, span, dynamics)
         if self.correlated:
             memory = jnp.exp(-span.length / sizes.time)
             kept = jnp.concatenate([jnp.ones_like(x)[:states], memory])
@@ -126,7 +124,7 @@ class Filter:
             return jnp.stack([jnp.broadcast_to(column, x.shape[1:]) for column in columns])
 
         plain = isinstance(self.observation, Direct) and set(self.logged[: self.width]) == {self.noise.logarithmic}
-        return loc(x), None if plain or not self.disturbed else jacobian(loc, x) * self._slope(x)
+        return loc(x), None if plain or not self.disturbed else jacobian(loc, x) * self._axes.slope(x)
 
     def _update(self, belief: Belief, readings: Readings, parameters: Any, sizes: NoiseLaw) -> Belief:
         """Take in the columns one by one."""
@@ -160,10 +158,7 @@ class Filter:
             pull, precision = self._evidence(readings, i, loc, spread, variance)
             mean = mean + readings.measured[i] * pull * column
             covariance = covariance - readings.measured[i] * precision * column[:, None] * column
-        x = belief.x
-        if self.disturbed:
-            change, logged = mean[:states], self._on_log_scale(x)
-            x = jnp.where(logged, x * jnp.exp(logged * change), x + change) if any(self.logged) else x + change
+        x = self._axes.moved(belief.x, mean[:states]) if self.disturbed else belief.x
         return Belief(x, mean[states:], covariance, jnp.stack(locs), jnp.stack(sds))
 
     def _evidence(self, readings: Readings, i: int, loc: Any, spread: Any, variance: Any) -> tuple[Any, Any]:

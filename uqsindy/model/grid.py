@@ -17,14 +17,14 @@ from ..dynamics.ode.spans import Inputs, Jump, Span
 from ..library.basis import Basis
 from ..library.expressions import name_of
 from ..library.known.positivity import is_absent
-
-# Where a state is kept by its logarithm, this stands for zero: before its first dose, or in a run that lacks it.
-EMPTY = 1e-100
+from ..library.maps import every_step
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """A node for each row that says something, and for each time at which a dose is given or a window opens.
+
+    A map has a node at every step, and the length of its spans is counted in steps.
 
     Attributes:
         y: (node, state), the direct measurements, with NaN for unknown.
@@ -34,6 +34,7 @@ class Grid:
         source: The run of the data that each node is from. It differs from `run` in an excerpt.
         signals: The inputs of each run of the data.
         delayed: The position of each delayed input.
+        step, lags: Those of a map, and otherwise 0.
     """
 
     t: np.ndarray
@@ -48,6 +49,8 @@ class Grid:
     run: np.ndarray
     signals: Sequence[Sequence[Signal]]
     delayed: Sequence[int]
+    step: float
+    lags: int
 
     @classmethod
     def from_data(cls, data: Data, basis: Basis) -> "Grid":
@@ -58,7 +61,8 @@ class Grid:
         y = np.full((len(run), len(basis.states)), np.nan)
         y[:, : len(basis.direct)] = tables["readings"][:, [data.names.index(name) for name in basis.direct]]
         delayed = [basis.inputs.index(name_of(delay.arguments[0])) for delay in basis.delays]
-        return cls(y=y, source=run, run=run, signals=signals, delayed=delayed, **tables)
+        lags = basis.time_order if basis.step else 0
+        return cls(y=y, source=run, run=run, signals=signals, delayed=delayed, step=basis.step, lags=lags, **tables)
 
     def take(self, nodes: np.ndarray, run: np.ndarray) -> "Grid":
         """These increasing nodes, grouped into new runs, and the events between them."""
@@ -106,6 +110,7 @@ class Grid:
         """The stretch of time that ends at each node."""
         start, leaving = self.t[self.previous], self.jumps[self.previous] * ~self.opens[:, None, None]
         length, jump = self.t - start, Jump(*(part if part.any() else None for part in leaving.swapaxes(0, 1)))
+        length = np.rint(length / self.step) if self.step else length
         if not self.inputs.size:
             return Span(start, length, None, jump)
         inputs = Inputs(self._control_points(start), np.zeros(len(start)), 1 / np.where(length > 0, length, np.inf))
@@ -153,6 +158,8 @@ def _nodes(run: Run, data: Data, basis: Basis, signals: Sequence[Signal]) -> dic
     breaks = np.concatenate([run.t[[0, -1]], *(signal.breaks for signal in signals)])
     rows = np.flatnonzero(~np.isnan(run.x).all(axis=1) | np.isin(run.t, breaks))
     events = event_times(run, basis)
+    if basis.step:
+        rows, events = np.arange(len(run.t)), np.union1d(events, every_step(np.append(run.t, events), basis.step))
     added = np.setdiff1d(events, run.t[rows])
     places = np.searchsorted(run.t[rows], added)
 

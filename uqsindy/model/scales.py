@@ -1,7 +1,7 @@
 """The sizes that the data suggest for states, rates and terms. Default priors rest on these alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import chdtrc
@@ -9,10 +9,15 @@ from scipy.special import chdtrc
 from ..errors import ModelError
 from ..library.basis import Basis
 from ..numerics.noise import noise_level, roughness
+from ..regression.ode.maps import prediction_errors
 from .grid import Grid
 
 # A hidden state of known size is taken to range from nearly zero to somewhat beyond that size.
 _SIZED_MEAN, _SIZED_SPREAD = 0.7, 0.4
+# A map's column has features if its past predicts it to within this share of its spread.
+_PREDICTED = 0.7
+# A random walk's variance in one row, over that of its `wiggles`.
+_WALK_PER_WIGGLE = 3.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +26,10 @@ class Scales:
 
     Attributes:
         mean, spread: Of each state.
-        rate: The root mean square of each state's time derivative.
+        rate: The root mean square of each state's time derivative. A map's terms supply the state's spread.
         size: How much each term varies, beyond what terms of lower degree could mimic.
         magnitude: The root mean square of each term.
+        variance, noise_terms: Under a noise law, an ample g² for each state, and how many of the last terms are its.
     """
 
     mean: np.ndarray
@@ -31,11 +37,19 @@ class Scales:
     rate: np.ndarray
     size: np.ndarray
     magnitude: np.ndarray
+    variance: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    noise_terms: int = 0
+
+    @property
+    def supplied(self) -> np.ndarray:
+        """(term, equation): what a term's equation needs in all, which is its rate or its g²."""
+        rows = [self.rate] * (len(self.size) - self.noise_terms) + [self.variance] * self.noise_terms
+        return np.reshape(rows, (len(self.size), len(self.rate)))
 
     @property
     def effect(self) -> np.ndarray:
         """(term, equation): the coefficient with which a term would supply its equation's whole rate."""
-        return self.rate / self.size[:, None]
+        return self.supplied / self.size[:, None]
 
 
 def rms(values: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -43,9 +57,25 @@ def rms(values: np.ndarray, axis: int | None = None) -> np.ndarray:
 
 
 def wiggles(grid: Grid, column: np.ndarray) -> np.ndarray:
-    """Differences that cancel a smooth signal and leave white noise its size."""
+    """Differences that cancel a smooth signal and leave white noise its size. A map's signal need not be smooth."""
     parts = [roughness(times, values, 4) for times, values in grid.series(column) if len(times) > 1]
-    return np.concatenate(parts) if parts else column[~np.isnan(column)] - np.nanmean(column)
+    rough = np.concatenate(parts) if parts else column[~np.isnan(column)] - np.nanmean(column)
+    return min(rough, *_unpredicted(grid, column), key=rms) if grid.step else rough
+
+
+def _unpredicted(grid: Grid, column: np.ndarray) -> list[np.ndarray]:
+    """What the last readings leave unknown of a column. One more step back can stand in for a hidden state."""
+    nodes, known, errors = (
+        np.arange(len(grid.t)),
+        np.hstack([grid.readings, grid.inputs]),
+        [column - np.nanmean(column)],
+    )
+    past = np.zeros((len(nodes), 0))
+    for lag in range(1, grid.lags + 2):
+        nodes = np.where((nodes < 0) | grid.opens[nodes], -1, nodes - 1)
+        past = np.hstack([past, np.where(nodes[:, None] < 0, np.nan, known[nodes])])
+        errors += prediction_errors(past, column) if lag >= grid.lags else []
+    return [each[~np.isnan(each)] for each in errors]
 
 
 def noise_guess(grid: Grid, column: np.ndarray) -> float:
@@ -114,6 +144,8 @@ def is_featureless(grid: Grid, column: np.ndarray) -> bool:
     if np.isnan(column).all():
         return False
     series = [values - np.nanmean(column) for _, values in grid.series(column)]
+    if grid.step and rms(wiggles(grid, column)) < _PREDICTED * np.nanstd(column):  # Chaos can be uncorrelated.
+        return False
     return sum(map(len, series)) >= 15 and autocorrelation_test(series)[0] > 0.001
 
 
@@ -122,6 +154,8 @@ def rough_states(grid: Grid, basis: Basis, hidden_mean: np.ndarray) -> np.ndarra
     measured = list(grid.y.T[: len(basis.direct)])
     columns = [grid.interpolate(column) * ~absent for column, absent in zip(measured, grid.absent.T, strict=False)]
     columns += [slopes(grid, column)[0] for column in measured if basis.rates]
+    for _ in basis.earlier:
+        columns.append(columns[-len(measured)][grid.previous])
     return np.stack([*columns, *(np.full(len(grid.t), mean) for mean in hidden_mean)], axis=1)
 
 
@@ -135,17 +169,24 @@ def measure_scales(grid: Grid, basis: Basis, hints: Mapping[str, float]) -> Scal
     mean, spread = states.mean(axis=0), states.std(axis=0)
     spread[:seen] = np.maximum(spread[:seen], 1e-9 * np.abs(mean[:seen]))
     rate = np.array([typical_rate(grid, column) for column in columns[:seen]])
-    rate = np.maximum(rate, 1e-2 * spread[:seen] / _longest_run(grid))
+    rate = spread[:seen].copy() if basis.step else np.maximum(rate, 1e-2 * spread[:seen] / _longest_run(grid))
 
     # Any other hidden state is taken to be as large as the rest, unless its hint says larger. All are as quick.
     usual = np.exp(np.log(spread[:seen] if seen else np.nanstd(grid.readings, axis=0)).mean())
     spread[seen:] = np.where(sizes, _SIZED_SPREAD * sizes, np.maximum(np.abs(mean[seen:]) / 2, usual))
     pace = np.exp(np.log(rate / spread[:seen]).mean()) if seen else 1 / observed_time_scale(grid)
-    rate = np.append(rate, spread[seen:] * pace)
+    rate = np.append(rate, spread[seen:] * (1 if basis.step else pace))
     states[:, seen:] += spread[seen:] * np.random.default_rng(0).uniform(-1.7, 1.7, states[:, seen:].shape)
 
-    size, magnitude = _term_sizes(grid, basis, states)
-    return Scales(mean, spread, rate, size, magnitude)
+    if not basis.noise_terms:
+        return Scales(mean, spread, rate, *_term_sizes(grid, basis, states))
+    # Kicks explain no more than a state's wiggles, nor carry it across its spread more quickly than it moves.
+    variance = spread * rate
+    for i in np.flatnonzero(grid.measured.any(axis=0)):
+        walk = _WALK_PER_WIGGLE * rms(wiggles(grid, grid.y[:, i])) ** 2 / grid.typical_step
+        variance[i] = np.clip(walk, 1e-10 * variance[i], variance[i])
+    size, magnitude = np.hstack([_term_sizes(grid, part, states) for part in (basis.drift_basis, basis.noise_basis)])
+    return Scales(mean, spread, rate, size, magnitude, variance, basis.noise_terms)
 
 
 def _term_sizes(grid: Grid, basis: Basis, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,11 +12,13 @@ from ..data.names import as_list, listed, position
 from ..data.runs import Data
 from ..errors import DataError, ModelError
 from ..library.basis import Basis
+from ..library.diffusion import with_diffusion
 from ..library.distributions import encode
 from ..library.expressions import symbols_in
 from ..library.known.resolution import resolve_known
 from ..library.known.statements import Known
 from ..library.known.structure import Structure, structure
+from ..library.maps import map_step
 from .families import noise_named
 from .grid import Grid
 from .priors.sizes import with_sizes
@@ -37,11 +39,11 @@ class Statement:
 
     Attributes:
         x0_prior, sigma_prior: Encoded distributions by name.
-        process_noise: "auto", "off", "infer", or a fixed q for each state.
+        process_noise: "auto", "off", "infer", or a fixed q for each state, which is 0 under a noise law.
         noise_correlation: "auto", "off" or "infer".
         varying: "auto", "off", or the names of the unknowns that differ between runs.
         library_given: False if the terms are the default ones.
-        known: The facts behind `structure`. They are not stored.
+        known, diffusion: The facts behind `structure`, and the library of g². They are not stored.
     """
 
     data: Any
@@ -57,6 +59,7 @@ class Statement:
     library_given: bool
     varying: str | tuple[str, ...] = "off"
     known: Known | None = field(default=None)
+    diffusion: Any = None
 
     @classmethod
     def of(
@@ -70,9 +73,12 @@ class Statement:
         x0_prior: Any = None,
         sigma_prior: Any = None,
         process_noise: Any = "auto",
+        diffusion: Any = None,
         noise_correlation: Any = None,
         varying: str | bool | Sequence[str] = "auto",
         time_order: int = 1,
+        discrete: bool = False,
+        lags: int = 1,
         hidden: Sequence[str] = (),
         known: Known | None = None,
     ) -> "Statement":
@@ -81,7 +87,8 @@ class Statement:
             raise ModelError(f"There is no form {form!r}. The valid names are: {listed(FORMS)}.")
         if not isinstance(prior, Prior | None):
             raise ModelError(f"{prior!r} is not a prior. Use SpikeSlab(), Laplace() or Horseshoe().")
-        basis, free = _resolve(data, library, known, time_order, hidden)
+        step = map_step(data, discrete, lags, time_order)
+        basis, free = _resolve(data, library, known, lags if step else time_order, hidden, step, diffusion)
         form = form or ("trajectory" if isinstance(data, Data) else "weak")
         process = _process_setting(process_noise, basis.states)
         # The exact ODE, asked for by name, is the paper's model, whose noise is independent.
@@ -91,6 +98,9 @@ class Statement:
                 "The size of a noise means something else under each noise model. With sigma_prior or a fixed "
                 'process_noise, set noise="normal" or another.'
             )
+        if diffusion is not None:
+            _check_noise_law(process, known)
+            process, correlation = np.zeros(len(basis.states)), "off" if correlation in (None, "auto") else correlation
         if known is not None and known.conserved and _is(process, "auto"):
             process = "off"  # Random kicks would not conserve the total.
         statement = cls(
@@ -107,6 +117,7 @@ class Statement:
             library_given=library is not None,
             varying=_varying_setting(varying, data, form, basis, free),
             known=known,
+            diffusion=diffusion,
         )
         if sigma_prior is not None:
             _check_positive_support(sigma_prior)
@@ -123,7 +134,8 @@ class Statement:
     def with_library(self, library: Any) -> "Statement":
         """The same statement with other candidate terms."""
         hidden = [name for name in self.basis.hidden if name not in self.basis.accumulators]
-        basis, free = _resolve(self.data, library, self.known, self.basis.time_order, hidden)
+        order, step = self.basis.time_order, self.basis.step
+        basis, free = _resolve(self.data, library, self.known, order, hidden, step, self.diffusion)
         return replace(self, basis=basis, structure=free).checked()._with_sizes()
 
     def _with_sizes(self) -> "Statement":
@@ -146,7 +158,7 @@ class Statement:
             cells.reshape(basis.allowed.shape) for cells in (structure.matrix.any(axis=1), structure.offset != 0)
         )
         unknown: Any = (free | (fixed & inner[:, None])).any(axis=0)
-        return unknown | ~unknown.any()
+        return (unknown | ~unknown.any()) & ~np.isin(basis.states, list(basis.earlier))
 
     @property
     def allows_process_noise(self) -> bool:
@@ -158,7 +170,7 @@ class Statement:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values and arrays, for storage."""
-        parts = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "known"}
+        parts = {name: getattr(self, name) for name in self.__dataclass_fields__ if name not in ("known", "diffusion")}
         stored = {name: part.to_dict() if hasattr(part, "to_dict") else part for name, part in parts.items()}
         return stored | {"is_field": not isinstance(self.data, Data)}
 
@@ -191,12 +203,20 @@ def _is(setting: str | np.ndarray, word: str) -> bool:
 
 
 def _resolve(
-    data: Any, library: Any, known: Known | None, time_order: int, hidden: Sequence[str]
+    data: Any, library: Any, known: Known | None, time_order: int, hidden: Sequence[str], step: float, diffusion: Any
 ) -> tuple[Any, Structure]:
     if isinstance(data, Data):
-        return resolve_known(
-            library, data.names, data.input_names, known, time_order=time_order, hidden=hidden, runs=data.runs
+        basis, free = resolve_known(
+            library,
+            data.names,
+            data.input_names,
+            known,
+            time_order=time_order,
+            hidden=hidden,
+            runs=data.runs,
+            step=step,
         )
+        return (basis, free) if diffusion is None else with_diffusion(basis, free, diffusion)
     from ..data.field import Field
     from ..library.field.library import resolve_field
 
@@ -205,10 +225,17 @@ def _resolve(
             f"The data are a {type(data).__name__}. Wrap them first: Data(x, t), Data.from_frame(frame, time=...), "
             "read_table(path, time=...) or Field(u, t=..., x=...)."
         )
-    if time_order != 1 or hidden:
-        raise ModelError('A field is fitted in the "weak" form, first order in time and with nothing hidden.')
-    basis = resolve_field(library, data)
-    return basis, structure(basis, known)
+    if time_order != 1 or hidden or diffusion is not None:
+        raise ModelError('A field is fitted in the "weak" form, first order in time, with no hidden= or diffusion=.')
+    terms = resolve_field(library, data)
+    return terms, structure(terms, known)
+
+
+def _check_noise_law(process: str | np.ndarray, known: Known | None) -> None:
+    if not (_is(process, "auto") or _is(process, "infer")):
+        raise ModelError("diffusion= finds the size of the process noise itself. Leave process_noise out.")
+    if known is not None and known.conserved:
+        raise ModelError("Each state gets its own kicks, which conserve no total. Leave one of its states out.")
 
 
 def _priors_by_name(given: Any, names: Sequence[str], what: str) -> dict[str, dict[str, Any]]:
@@ -252,6 +279,8 @@ def _varying_setting(given: Any, data: Any, form: str, basis: Any, free: Structu
 
 def _check_regression(statement: Statement) -> None:
     data, basis = statement.data, statement.basis
+    if basis.step or basis.noise_terms:
+        raise ModelError(f"The {statement.form} form fits neither a map nor a noise law. Leave form out.")
     about_records = isinstance(data, Data) and (
         basis.observed or any(run.start < run.t[0] or run.censored is not None for run in data.runs)
     )

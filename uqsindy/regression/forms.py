@@ -6,6 +6,7 @@ from ..data.field import Field
 from ..errors import ModelError
 from .derivatives import Derivative
 from .noisy import NoisySystem
+from .ode.maps import MapSystem, plain_system
 from .ode.strong import strong_system
 from .ode.weighted import OdeSystem
 from .system import System
@@ -28,6 +29,8 @@ def check_linear(basis: Any, form: str) -> None:
 
 def noisy_system(data: Any, basis: Any, form: str) -> NoisySystem:
     """The system that knows the covariance of its residual. For a Field that is always the weak form."""
+    if basis.step:
+        return MapSystem(data, basis)
     if not isinstance(data, Field):
         return OdeSystem(data, basis, form)
     from .field.walkers import WalkerSystem
@@ -38,6 +41,8 @@ def noisy_system(data: Any, basis: Any, form: str) -> NoisySystem:
 
 def pointwise_system(data: Any, basis: Any, derivative: Derivative | None, rows: int) -> System:
     """The classical strong form: derivatives at points, with every row weighted alike."""
+    if basis.step:
+        return plain_system(data, basis)
     if not isinstance(data, Field):
         return strong_system(data, basis, derivative)
     from .field.strong import StrongFieldSystem

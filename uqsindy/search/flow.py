@@ -6,10 +6,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from ..dynamics.ode.moments import EMPTY
 from ..dynamics.ode.spans import Span
 from ..dynamics.ode.transitions import Transition
 from ..library.basis import Basis
-from ..model.grid import EMPTY, Grid
+from ..model.grid import Grid
 from ..model.model import Model
 from ..numerics.compiled import Compiled
 from .coordinates import Coordinates

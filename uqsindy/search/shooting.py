@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..dynamics.ode.moments import EMPTY
 from ..model import choices
-from ..model.grid import EMPTY, Grid
+from ..model.grid import Grid
 from ..model.model import Model
 from ..model.observations import Direct
 from ..model.priors.run_scales import unknown_names

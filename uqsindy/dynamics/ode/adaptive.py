@@ -15,7 +15,7 @@ from jax import lax
 
 from ...numerics.fusion import COMPILER_OPTIONS, Turns, fused, fusing
 from .signals import bezier
-from .solvers import UnrolledTsit5
+from .solvers import UnrolledTsit5, right_side
 
 NODES = 320
 STEPS = 2000
@@ -64,9 +64,7 @@ def _rate(evaluator: Callable, window: Window, draws: Draws, s: Any, y: Any) -> 
     if draws.positive is not None:
         x = jnp.where(draws.positive & (x < 0), 0.0, x)
     terms = evaluator(jnp, x, u, window.start + s * window.duration, draws.parameters)
-    terms = jnp.stack([jnp.full(y.shape[1:], term) for term in terms])[:, None]
-    # An absent term must not spoil a draw where it is undefined, as log(x) is for negative x.
-    rate = jnp.where(draws.xi == 0, 0.0, draws.xi * terms).sum(axis=0)
+    rate = right_side(terms, draws.xi, y, guarded=True)
     if draws.noise is not None:
         unfed = False if draws.positive is None else draws.positive & (x == 0) & (rate == 0)
         rate += draws.noise * jnp.where(draws.log_states | unfed, x, 1.0)

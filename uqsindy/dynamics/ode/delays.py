@@ -37,21 +37,22 @@ class History(NamedTuple):
 
     def line(self, xp: Any, cells: Any, start: Any, length: Any) -> Any:
         """The two ends of the line that stands for the input from `start` on, in the run with these `cells`."""
-        (twice_before, once_before), (twice, once) = (self._integrals(xp, cells, t) for t in (start, start + length))
+        (twice_before, once_before, _), (twice, once, _) = (self.at(xp, cells, t) for t in (start, start + length))
         length = xp.where(length > 0, length, 1.0)
         mean = (once - once_before) / length
         rise = 3 * (once + once_before - 2 * (twice - twice_before) / length) / length
         return xp.clip(xp.stack([mean - rise, mean + rise]), self.bounds[0], self.bounds[1])
 
-    def _integrals(self, xp: Any, cells: Any, t: Any) -> tuple[Any, Any]:
+    def at(self, xp: Any, cells: Any, t: Any) -> tuple[Any, Any, Any]:
+        """The input's second integral, its first, and its value."""
         cell = cells[0] + xp.zeros(xp.shape(t), np.int32)
         for level in reversed(range(len(self.starts).bit_length())):  # Bisection, unrolled for fused loops.
             later = xp.minimum(cell + 2**level, cells[1])
             cell = xp.where(self.starts[later] <= t, later, cell)
-        elapsed, twice, once = t - self.starts[cell], 0.0, 0.0
+        elapsed, twice, once, value = t - self.starts[cell], 0.0, 0.0, 0.0
         for coefficient in self.integral[:, cell][::-1]:
-            twice, once = twice * elapsed + coefficient, once * elapsed + twice
-        return twice, once
+            twice, once, value = twice * elapsed + coefficient, once * elapsed + twice, value * elapsed + 2 * once
+        return twice, once, value
 
 
 def _integrated(signal: Signal, degree: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,9 @@ from ..failures import OUT_OF_STEPS
 from . import adaptive
 from .adaptive import NODES, STEPS, Draws, Progress, Window
 from .cells import Cells, Forcing
+from .iterate import iterate
 from .scales import Systems
+from .transitions import Transition, transition_of
 
 MAX_VALUES = 250_000_000
 _BLOCK = 64
@@ -43,6 +45,8 @@ def simulate(
     rtol: float = 1e-7,
     max_steps: int = 200_000,
     implicit: bool = True,
+    transition: Transition | None = None,
+    visited: np.ndarray | None = None,
 ) -> np.ndarray:
     """Solve x' = Θ(x, u, t) Ξ for each draw, giving (draw, time, state); NaN from where a draw blows up.
 
@@ -60,6 +64,8 @@ def simulate(
         max_steps: A draw that would need more steps to pass the next few hundred times is given up.
             `failures.out_of_steps` tells its NaNs from those of a blow-up.
         implicit: Whether stiff draws may move to the implicit solver, which is slow to compile.
+        transition: How the states move, if not as the basis says. All but an ODE are followed in their own steps.
+        visited: For those, typical states (point, state), from which the steps' length is judged.
     """
     t, xi = output_times(t), np.asarray(xi, dtype=float)
     x0 = _per_draw(x0, len(xi), len(basis.states))
@@ -70,8 +76,12 @@ def simulate(
         )
     inner = basis.parameter_guess if parameters is None else parameters
     systems = Systems(basis, xi, _per_draw(inner, len(xi), len(basis.parameters)))
-    noise = _per_draw(process_noise, *x0.shape) if np.any(process_noise) else None
+    noise = _per_draw(process_noise, *x0.shape) if np.any(process_noise) else 0 * x0 if basis.noise_terms else None
     on_log = _per_draw(False if log_states is None else log_states, *x0.shape) > 0
+
+    if not (transition := transition or transition_of(basis)).is_ode and len(xi):
+        context = forcing or Forcing(), noise, on_log[0], x0 if visited is None else visited
+        return iterate(transition, systems, x0, t, *context, np.random.default_rng(seed))
 
     result = np.repeat(x0[:, None], len(t), axis=1)
     for direction in (1, -1):

@@ -15,6 +15,16 @@ import numpy as np
 Rate = Callable[[Any, jax.Array], jax.Array]
 
 
+def right_side(terms: list[Any], xi: jax.Array, x: jax.Array, guarded: bool) -> jax.Array:
+    """Θ Ξ for the values of the terms at x, with Ξ as (term, equation, ...).
+
+    If `guarded`, an absent term cannot spoil a draw where it is undefined, as log(x) is for negative x. A fit
+    needs the slope by that term's coefficient, and goes unguarded.
+    """
+    parts = jnp.stack([jnp.full(x.shape[1:], term, x.dtype) for term in terms])[:, None] * xi[: len(terms)]
+    return (jnp.where(xi[: len(terms)] == 0, 0.0, parts) if guarded else parts).sum(axis=0)
+
+
 def product(left: jax.Array, right: jax.Array) -> jax.Array:
     """A matrix product that XLA can fuse, which pays for matrices as small as a system's Jacobian."""
     return (left[:, :, None] * right[None]).sum(axis=1)

@@ -1,50 +1,100 @@
 """How the states move from one time to the next."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from ...library.basis import Evaluator
-from .solvers import ChordKvaerno5, FixedStep, UnrolledTsit5, identity, jacobian, product
+from ...library.basis import Basis, Evaluator
+from .moments import Axes, SigmaPoints, carried, kicked
+from .solvers import ChordKvaerno5, FixedStep, UnrolledTsit5, identity, jacobian, right_side
 from .spans import Span
 
-Slope = Callable[[jax.Array], jax.Array]
+# A map reads a delayed input this share of the delay late, lest rounding give it the held value before.
+_LATE = 1e-7
 
 
 @dataclass(frozen=True)
 class Transition:
-    """One step of the states. It must be hashable, since compiled code is kept by it.
+    """One step of the states. A new kind needs only `step`, and must be hashable, since compiled code is kept by it.
 
     The methods take `law`, the pair (Ξ, p). States, covariances and `law` may carry a trailing axis of draws.
+
+    Attributes:
+        evaluator, noise: The terms Θ, and those of g² if there is a noise law.
+        guarded: See `right_side`.
+        divisible: Whether a span may be cut into shorter steps.
     """
+
+    evaluator: Evaluator
+    _: KW_ONLY
+    noise: Evaluator | None = None
+    guarded: bool = False
+
+    divisible: ClassVar[bool] = True
+
+    @property
+    def is_ode(self) -> bool:
+        """Whether forecasts may leave `step` for an adaptive solver."""
+        return False
 
     def step(self, x: jax.Array, span: Span, law: Any) -> jax.Array:
         raise NotImplementedError
 
-    def disperse(
-        self,
-        before: jax.Array,
-        after: jax.Array,
-        covariance: jax.Array,
-        q: jax.Array,
-        slope: Slope,
-        span: Span,
-        law: Any,
-    ) -> jax.Array:
-        """The covariance after a step, which ends with a kick of variance q² for each unit of time.
+    def rate(self, elapsed: Any, x: jax.Array, args: tuple[Span, Any]) -> jax.Array:
+        """Θ(x, u, t; p) Ξ."""
+        span, (xi, parameters) = args
+        terms = self.evaluator(jnp, x, span.inputs_at(elapsed), span.t + elapsed, parameters)
+        return right_side(terms, xi, x, self.guarded)
 
-        Its first rows belong to the states, in coordinates by which they have the derivative `slope(x)`.
+    def variance(self, elapsed: Any, x: jax.Array, q: Any, span: Span, law: Any) -> jax.Array:
+        """What the kicks add for each unit of time: q², or the noise law's g²."""
+        if self.noise is None:
+            return q**2 + jnp.zeros_like(x)
+        terms = self.noise(jnp, x, span.inputs_at(elapsed), span.t + elapsed, law[1])
+        return jnp.maximum(right_side(terms, law[0][-len(terms) :], x, self.guarded), 0)
+
+    def disperse(
+        self, x: jax.Array, covariance: jax.Array, q: jax.Array, axes: Axes, span: Span, law: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        """The mean and the covariance after a step with kicks. The covariance's first rows belong to the states.
+
+        A map ends with its kick. A flow gets half before and half after, which is right to second order in the step
+        once the first half, a guess made at the mean, has been corrected.
         """
-        spread = jacobian(lambda x: self.step(x, span, law), before) * slope(before) / slope(after)[:, None]
-        return _kicked(_carried(covariance, spread), q**2 * span.length)
+
+        def spreading(elapsed: Any, x: jax.Array) -> jax.Array:
+            variance = self.variance(elapsed, x, q, span, law)
+            return variance if self.noise is None else variance / axes.slope(x) ** 2
+
+        def kick(x: jax.Array, covariance: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+            if self.noise is not None and any(axes.logged):  # Itô's kicks keep a state's mean, and lower its log's.
+                x = axes.moved(x, -variance / 2 * axes.mask(x))
+            return x, kicked(covariance, variance)
+
+        def at_points(function: Any, points: jax.Array) -> jax.Array:
+            return jax.vmap(function, 1, 1)(points)
+
+        if self.divisible:
+            guess = spreading(0.0, span.jump(x))
+            x, covariance = kick(x, covariance, guess * span.length / 2)
+        spread = SigmaPoints.of(covariance, len(x))
+        before = axes.moved(x[:, None], spread.offsets)
+        after = at_points(lambda x: self.step(x, span, law), before)
+        rate = spread.mean(at_points(lambda x: spreading(0.0, span.jump(x)), before))
+        if self.divisible:
+            rate = (rate - guess + spread.mean(at_points(lambda x: spreading(span.length, x), after))) / 2
+        changes = axes.change(after[:, :1], after)
+        x, covariance = axes.moved(after[:, 0], spread.mean(changes)), spread.covariance(changes)
+        return kick(x, covariance, jnp.maximum(rate, 0) * span.length)
 
     def linearise(self, x: jax.Array, span: Span, count: Any, law: Any) -> tuple[jax.Array, jax.Array]:
         """Where `count` steps take x, and that end's derivatives by x, Ξ and p, side by side."""
+        count = count if self.divisible else np.int32(1)
         size, width = len(x), len(x) + sum(part.size for part in law)
 
         def advance(index: Any, carry: Any) -> Any:
@@ -61,17 +111,15 @@ class Transition:
 class Ode(Transition):
     """x' = Θ(x, u, t; p) Ξ, in fixed steps of a Diffrax solver."""
 
-    evaluator: Evaluator
     stiff: bool = False
+
+    @property
+    def is_ode(self) -> bool:
+        return self.noise is None
 
     @property
     def solver(self) -> FixedStep:
         return ChordKvaerno5() if self.stiff else UnrolledTsit5()
-
-    def rate(self, elapsed: Any, x: jax.Array, args: tuple[Span, Any]) -> jax.Array:
-        span, (xi, parameters) = args
-        terms = self.evaluator(jnp, x, span.inputs_at(elapsed), span.t + elapsed, parameters)
-        return (jnp.stack([jnp.full(x.shape[1:], term, x.dtype) for term in terms])[:, None] * xi).sum(axis=0)
 
     def step(self, x: jax.Array, span: Span, law: Any) -> jax.Array:
         term = diffrax.ODETerm(jax.jit(self.rate))  # The inner jit traces the library once for all stages.
@@ -81,36 +129,48 @@ class Ode(Transition):
         return span.lagged(self.evaluator.lags(jnp, law[1])) if span.histories else span, law
 
     def disperse(
-        self,
-        before: jax.Array,
-        after: jax.Array,
-        covariance: jax.Array,
-        q: jax.Array,
-        slope: Slope,
-        span: Span,
-        law: Any,
-    ) -> jax.Array:
-        """Two half steps under the Jacobian at the middle, with Simpson's rule for the kicks along the way."""
+        self, x: jax.Array, covariance: jax.Array, q: jax.Array, axes: Axes, span: Span, law: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        """With kicks of one size: two half steps under the Jacobian at the middle, and Simpson's rule for the kicks."""
+        if self.noise is not None:
+            return super().disperse(x, covariance, q, axes, span, law)
+        before, after, slope = span.jump(x), self.step(x, span, law), axes.slope
         if any(part is not None for part in span.jump):
-            left, before, q = before, span.jump(before), span.jump.carry(q)  # A state that a run lacks gets no kicks.
-            covariance = _carried(covariance, span.jump.carry(identity(left)) * slope(left) / slope(before)[:, None])
+            covariance = carried(covariance, span.jump.carry(identity(x)) * slope(x) / slope(before)[:, None])
         driven = self._driven(span, law)
         slopes = jacobian(lambda x: self.rate(span.length / 2, x, driven), (before + after) / 2)
         half, kick = self.solver.propagator(span.length / 2 * slopes), q**2 * span.length / 6
         first, last = slope(before), slope(after)
         middle = jnp.sqrt(first * last)
-        covariance = _carried(_kicked(covariance, kick), half * first / middle[:, None])
-        return _kicked(_carried(_kicked(covariance, 4 * kick), half * middle / last[:, None]), kick)
+        covariance = carried(kicked(covariance, kick), half * first / middle[:, None])
+        return after, kicked(carried(kicked(covariance, 4 * kick), half * middle / last[:, None]), kick)
 
 
-def _carried(covariance: jax.Array, spread: jax.Array) -> jax.Array:
-    """spread @ covariance @ spreadᵀ, where rows beyond the states' stay as they are."""
-    for _ in range(2):
-        moved = product(spread, covariance[: len(spread)])
-        covariance = jnp.concatenate([moved, covariance[len(spread) :]]).swapaxes(0, 1)
-    return covariance
+@dataclass(frozen=True)
+class Map(Transition):
+    """x[k+1] = Θ(x[k], u[k], t; p) Ξ. The first `width` states are followed by their `earlier` values, newest first."""
+
+    width: int = 0
+    earlier: int = 0
+
+    divisible: ClassVar[bool] = False
+
+    def step(self, x: jax.Array, span: Span, law: Any) -> jax.Array:
+        if span.histories:
+            sources = zip(span.histories, span.cells, self.evaluator.lags(jnp, law[1]), strict=True)
+            span = span._replace(
+                lines=tuple([past.at(jnp, cells, span.t - lag * (1 - _LATE))[2]] for past, cells, lag in sources)
+            )
+        x = span.jump(x)
+        new = self.rate(0.0, x, (span, law))
+        if self.earlier:
+            new = jnp.concatenate([new[: self.width], x[: self.earlier], new[self.width + self.earlier :]])
+        return jnp.where(span.length > 0, new, x)
 
 
-def _kicked(covariance: jax.Array, variance: jax.Array) -> jax.Array:
-    variance = jnp.concatenate([variance, jnp.zeros_like(covariance[len(variance) :, 0])])
-    return covariance + identity(variance) * variance
+def transition_of(basis: Basis, stiff: bool = False) -> Transition:
+    """How the states of a basis move."""
+    noise = basis.noise_basis.evaluator if basis.noise_terms else None
+    if basis.step:
+        return Map(basis.evaluator, len(basis.direct), len(basis.earlier), noise=noise)
+    return Ode(basis.evaluator, stiff, noise=noise)

@@ -93,7 +93,11 @@ class FieldBasis:
     parameters: ClassVar[tuple[str, ...]] = ()
     hidden: ClassVar[tuple[str, ...]] = ()
     rates: ClassVar[Mapping[str, str]] = {}
+    earlier: ClassVar[Mapping[str, tuple[str, int]]] = {}
     time_order: ClassVar[int] = 1
+    step: ClassVar[float] = 0.0
+    noise_terms: ClassVar[int] = 0
+    mark: ClassVar[str] = "_t"
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -45,11 +45,12 @@ def resolve_known(
     time_order: int = 1,
     hidden: Sequence[str] = (),
     runs: Sequence[Run] = (),
+    step: float = 0.0,
 ) -> tuple[Basis, Structure]:
     """The basis and the structure for data with these columns and inputs.
 
     With no library, the equations that `known` leaves open get `Polynomial(2)`. `runs` are the data's own. Their
-    times settle the windows of integrals, and their zeros which states they lack.
+    times settle the windows of integrals, and their zeros which states they lack. A `step` makes a map.
     """
     known = checked(known)
     observed = {
@@ -57,8 +58,12 @@ def resolve_known(
         for name, text in (known.observed or {}).items()
     }
     observed = {name: expression for name, expression in observed.items() if expression != Symbol(name)}
-    scope, rates = _scope(columns, inputs, known, observed, time_order, hidden)
+    scope, rates = _scope(columns, inputs, known, observed, time_order, hidden, step)
     observed, windows, integrands = accumulate(observed, {name: _times(runs, columns.index(name)) for name in observed})
+    if step and (windows or known.conserved):
+        raise ModelError(
+            "A map takes no integral and no conserved total. Give a sum a state of its own, or leave it out."
+        )
     equations = _equations(known, scope, rates, observed) | integrands
     libraries = _libraries(library, scope, rates, equations)
 
@@ -81,7 +86,7 @@ def resolve_known(
     positive = [
         scope.states[position(name, scope.states, "state", ModelError)] for name in as_list(known.positive or ())
     ]
-    basis = basis_of(by_equation, scope, rates)
+    basis = basis_of(by_equation, scope, rates, step)
     basis = replace(basis, columns=tuple(columns), observed=observed, windows=windows, positive=tuple(positive))
     texts = {state: name_of(equation) for state, equation in equations.items()}
     starts = {**(known.x0 or {}), **dict.fromkeys(integrands, 0)}
@@ -96,18 +101,18 @@ def _scope(
     observed: Mapping[str, Expression],
     time_order: int,
     hidden: Sequence[str],
+    step: float,
 ) -> tuple[Scope, dict[str, str]]:
     """The states: the direct columns, their rates, and then those that are named as hidden or have an equation."""
     direct = [name for name in columns if name not in observed]
-    if time_order == 2 and not direct:
-        raise ModelError(
-            "time_order=2 is about directly measured states, and there is none. State first-order equations."
-        )
+    if time_order != 1 and not direct:
+        asked = f"lags={time_order}" if step else "time_order=2"
+        raise ModelError(f"{asked} is about directly measured states, and there is none. State first-order equations.")
     hidden = as_list(hidden or ())
-    states = scope_of(direct, inputs, time_order, hidden)[0].states
+    states = scope_of(direct, inputs, time_order, hidden, step)[0].states
     spellings = [(identifier(name), identifier(name, keep_units=True)) for name in known.equations or {}]
     hidden += [plain for plain, full in spellings if plain not in states and full not in states]
-    scope, rates = scope_of(direct, inputs, time_order, hidden)
+    scope, rates = scope_of(direct, inputs, time_order, hidden, step)
     if clash := [name for name in observed if name in scope.states]:
         raise ModelError(
             f"The column {clash[0]!r} measures an expression, so it cannot be a state too. Give the state another name."
@@ -133,7 +138,7 @@ def _equations(
         if isinstance(given, Mapping):
             given = " + ".join(f"({value})*({term})" for term, value in given.items())
         equation = substitute(parse(str(given) if isinstance(given, Real) else given), measured)
-        equations[scope.states[equation_index(name, scope.states, rates)]] = parse(name_of(equation))
+        equations[scope.driven[equation_index(name, scope.driven, rates)]] = parse(name_of(equation))
     if len(equations) < len(known.equations or {}):
         raise ModelError(f"Two of {listed(known.equations or {})} name the same equation. State it once.")
     return equations
@@ -144,8 +149,8 @@ def _libraries(
 ) -> dict[str, Library]:
     if library is None:
         default, nothing = Polynomial(2), Terms([])
-        library = {state: nothing if state in equations else default for state in scope.states if state not in rates}
-    return libraries_by_equation(library, scope.states, rates, list(equations))
+        library = {state: nothing if state in equations else default for state in scope.driven if state not in rates}
+    return libraries_by_equation(library, scope.driven, rates, list(equations))
 
 
 def _check_observed(observed: Mapping[str, Expression], scope: Scope) -> None:

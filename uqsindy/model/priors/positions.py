@@ -54,7 +54,7 @@ class Positions:
         size, slabs = sum(map(len, roles.values())), roles["slab"]
         step, unit = np.ones(size), np.ones(size)
         # A term far from zero moves the rate by more than its slab suggests, and needs a smaller step.
-        reach = (scales.magnitude[:, None] / scales.rate).ravel()
+        reach = (scales.magnitude[:, None] / scales.supplied).ravel()
         linear = np.concatenate([roles["spike"], slabs])
         moves = np.abs(unknowns.coefficients.matrix[:, len(roles["own"]) :]) * PERCENT
         step[linear] = 1 / np.maximum((moves * reach[:, None]).max(axis=0, initial=0), 1)

@@ -5,9 +5,8 @@ import numpy as np
 from ...data.runs import Data
 from ...errors import DataError, ModelError
 from ...library.basis import Basis
+from ..forms import noisy_system, pointwise_system
 from ..sparse.solvers import STLS, BestSubset
-from .strong import strong_system
-from .weighted import OdeSystem
 
 
 def starting_guesses(data: Data, basis: Basis) -> list[np.ndarray]:
@@ -15,8 +14,10 @@ def starting_guesses(data: Data, basis: Basis) -> list[np.ndarray]:
 
     Inner parameters are held at their prior medians.
     """
+    if basis.noise_terms:
+        return [np.pad(xi, ((0, basis.noise_terms), (0, 0))) for xi in starting_guesses(data, basis.drift_basis)]
     try:
-        weak, strong = OdeSystem(data, basis), strong_system(data, basis)
+        weak, strong = noisy_system(data, basis, "weak"), pointwise_system(data, basis, None, 0)
         solutions = weak.solve_all(BestSubset())
         guesses = [weak.coefficients(solutions), strong.coefficients(strong.solve_all(BestSubset()))]
     except (DataError, ModelError, np.linalg.LinAlgError):

@@ -13,6 +13,8 @@ from ...dynamics.arguments import output_times, start_state
 from ...dynamics.ode.cells import Forcing
 from ...dynamics.ode.simulate import simulate_windows
 from ...errors import DataError
+from ...model.observations import Direct
+from ...model.scales import rough_states
 from ..draws import thin
 from .driving import Changes, continued_forcing, follows_record, fresh_forcing
 from .forecast import Forecast
@@ -95,8 +97,9 @@ def measure(
     rng = np.random.default_rng(seed)
     lasting = None
     if model.choices.correlated and t is not None:
-        end = None if run is None else (model.data.runs[run].t[-1], draws["noise_end"].values[:, run])
-        lasting = lasting_noise(draws, t, rng, end)
+        unit = model.basis.step or 1.0  # A map's correlation time is counted in steps.
+        end = None if run is None else (model.data.runs[run].t[-1] / unit, draws["noise_end"].values[:, run])
+        lasting = lasting_noise(draws, t / unit, rng, end)
     noisy[..., :count] = add_noise(model, states[..., :count], draws["sigma"].values[:, :count], rng, lasting)
     return noisy
 
@@ -108,12 +111,16 @@ def solve(
     basis = model.basis
     optional: dict[str, Any] = {name: draws[name].values for name in ("parameters", "process_noise") if name in draws}
     options = {"forcing": forcing, "log_states": model.log_states, "seed": [seed, 1], **optional}
+    if not (transition := model.transition(model.choices.stiff)).is_ode:
+        hidden = model.scales.mean[len(basis.states) - len(basis.hidden) :]
+        options |= {"transition": transition, "visited": rough_states(model.grid, basis, hidden)}
     states = simulate_windows(basis, draws["xi"].values, x0, np.append(origin, t), **options)[:, 1:]
-    if basis.readout is None:
+    if isinstance(model.observation, Direct) and not basis.earlier:
         return states
-    inner = optional["parameters"][:, None] if basis.parameters else None
-    columns = basis.read(states, forcing.inputs_at(t), t, inner)
-    return np.concatenate([columns, states[..., len(basis.direct) : len(basis.physical)]], axis=-1)
+    inner = optional["parameters"][:, None] if basis.parameters else np.zeros(0)
+    with np.errstate(all="ignore"):
+        columns = model.observation.table(np, states, forcing.inputs_at(t), t, inner)
+    return np.concatenate([columns, states[..., len(basis.direct) + len(basis.earlier) : len(basis.physical)]], axis=-1)
 
 
 def start_afresh(
