@@ -13,7 +13,9 @@ from ...numerics.noise import noise_level, roughness
 from ...numerics.stencils import interpolation_matrix
 from .gaps import first_of_each_reading, stretches
 
-MAX_ENTRIES = 250_000_000  # Of the array (state, time, term): 2 GB.
+# Memory grows as rows x (terms + 40) x (states + 6), by up to 13 bytes for each: the stencils weigh as much as 40
+# terms, and the copies of the design that all equations share as much as 6 states.
+MAX_SIZE, _STENCIL_TERMS, _SHARED_STATES = 400_000_000, 40, 6
 MIN_POINTS = 5  # The fewest that leave a coefficient, a noise level and a check on both.
 _MIN_POINTS_IN_RUN = 3
 
@@ -123,14 +125,13 @@ def checked_series(data: Data, basis: Basis) -> list[Series]:
     """The usable runs, if a regression on this basis is possible and within the size limit."""
     if basis.hidden:
         raise ModelError("The weak and strong forms need every state measured. Use fit() with its default form.")
-    runs = _usable_series(data)
-    entries = sum(len(run.t) for run in runs) * len(basis.names) * len(basis.states)
-    if entries > MAX_ENTRIES:
+    rows, terms, states = sum(len(run.t) for run in data.runs), len(basis.names), len(basis.states)
+    if rows > (most := MAX_SIZE // ((terms + _STENCIL_TERMS) * (states + _SHARED_STATES))):
         raise ModelError(
-            f"Times x terms x states is {entries:,}, and the limit is {MAX_ENTRIES:,}. "
-            "Use a shorter record or a smaller library."
+            f"There are {rows:,} rows, and with {terms:,} terms and {states} states the limit is {most:,}, which keeps "
+            "within 8 GB of memory. Average or thin the rows, or use a shorter record or a smaller library."
         )
-    return runs
+    return _usable_series(data)
 
 
 def design_at(basis: Basis, x: np.ndarray, inputs: np.ndarray, t: np.ndarray) -> np.ndarray:
