@@ -5,6 +5,7 @@ from typing import Any
 from ..data.checks import check_whole
 from ..data.field import Field
 from ..data.runs import Data
+from ..data.wraps import refuse_wrapped_angles
 from ..dynamics.equations import Equations
 from ..errors import DataError, ModelError
 from ..library.basis import resolve
@@ -60,6 +61,7 @@ def sindy(
 
 def _basis(data: Any, library: Any, time_order: int) -> Any:
     if isinstance(data, Data):
+        refuse_wrapped_angles(data)
         library = Polynomial(2) if library is None else library
         return resolve(library, data.names, data.input_names, time_order=time_order)
     if not isinstance(data, Field):

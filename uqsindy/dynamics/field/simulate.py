@@ -16,7 +16,7 @@ from .domain import Domain
 from .inputs import InputTable, input_tables
 from .lines import Lines
 
-MAX_OUTPUT = 250_000_000  # Values in one result: 2 GB.
+MAX_OUTPUT = 100_000_000  # Values in one result. Its bands take five times their 0.8 GB.
 
 
 def simulate_equations(

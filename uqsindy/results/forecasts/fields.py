@@ -1,24 +1,33 @@
 """Forecasts of fields: one simulation for each of some posterior draws."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ...data.field import Field
 from ...dynamics.arguments import output_times
 from ...dynamics.field.domain import Domain
 from ...dynamics.field.inputs import input_tables
-from ...dynamics.field.simulate import check_output, simulate_fields
+from ...dynamics.field.simulate import MAX_OUTPUT, check_output, simulate_fields
 from ..draws import thin
 from .forecast import Forecast
 from .measuring import add_noise
+from .region import outside_field
 
 _VALUES_BY_DEFAULT = 20_000_000
 
 
 class FieldForecast(Forecast):
     """A `Forecast` whose draws have dims (draw, time, state, x[, y])."""
+
+    def __init__(self, draws: xr.DataArray, measure: Callable[[], xr.DataArray], field: Field, follows: bool) -> None:
+        super().__init__(draws, measure, field.to_xarray() if follows else None)
+        self._field = field
+
+    def _share_outside(self) -> np.ndarray:
+        return outside_field(self._field, self.draws)
 
     def plot(self, prob: float = 0.9, *, axes: Any = None, time: float | None = None) -> Any:
         """Draw each field's data, median and residual, and its band along x at `time`.
@@ -38,7 +47,7 @@ class FieldForecast(Forecast):
             FieldPanels(str(name), data[:, k], self.median.values[:, k], band[:, k], noisy[:, k])
             for k, name in enumerate(self.draws["state"].values)
         ]
-        return plot_fields(panels, t, grids, int(index), prob, self._failure_note(), axes)
+        return plot_fields(panels, t, grids, int(index), prob, self._caveats(), axes)
 
     def _observed_at_forecast_times(self) -> np.ndarray:
         if self.observed is None:
@@ -63,11 +72,12 @@ def predict_field(
     """Simulate posterior draws from `x0` at `t[0]`, or from the data at the last measured time up to `t[0]`.
 
     Starts and boundaries from the data are smoothed, and each draw gets its share of the noise that is left.
-    By default there are 100 draws, or as few as 20 for a large field. `boundary` is as in `Equations.simulate`.
+    By default there are 100 draws, and fewer for a large field. `boundary` is as in `Equations.simulate`.
     """
     field, times, rng = model.data, output_times(t), np.random.default_rng(seed)
-    affordable = _VALUES_BY_DEFAULT // (len(times) * field.values[:, 0].size)
-    picked = thin(sample, int(np.clip(affordable, 20, 100)) if draws is None else draws)
+    size = len(times) * field.values[:, 0].size
+    affordable = np.clip(_VALUES_BY_DEFAULT // size, np.clip(MAX_OUTPUT // size, 5, 20), 100)
+    picked = thin(sample, int(affordable) if draws is None else draws)
     xi, sigma = picked["xi"].values, picked["sigma"].values
     check_output(len(xi), len(times), field)
     domain = Domain(field, boundary)
@@ -84,4 +94,4 @@ def predict_field(
     def measure() -> xr.DataArray:
         return states.copy(data=np.moveaxis(add_noise(model, np.moveaxis(paths, 2, -1), sigma, rng), -1, 2))
 
-    return FieldForecast(states, measure, field.to_xarray() if x0 is None and not inputs else None)
+    return FieldForecast(states, measure, field, follows=x0 is None and (not inputs or times[0] >= field.t[-1]))

@@ -15,6 +15,7 @@ from ...data.arrays import on_calendar
 from ...data.runs import Data
 from ...dynamics.failures import STEPS_REMEDY, out_of_steps
 from ...errors import ModelError
+from .region import outside_record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,10 +78,11 @@ class Forecast:
         self.time_origin: str | None = None
         self.filtered: Forecast | None = None
         self._measure = measure
+        self._data: Data | None = None
 
     def belongs_to(self, data: Data, run: str, filtered: xr.Dataset | None = None) -> Forecast:
         """Tie the forecast to a run: its dates and, if it follows the record, the fit's group `filtered`."""
-        self.run, self.time_origin = run, data.time_origin
+        self._data, self.run, self.time_origin = data, run, data.time_origin
         if data.time_origin is not None:
             self.draws = self.draws.assign_coords(
                 date=("time", on_calendar(self.draws["time"].values, data.time_origin))
@@ -112,6 +114,21 @@ class Forecast:
     def _blown_up(self) -> np.ndarray:
         values = self.draws.values
         return ~np.isfinite(values).all(axis=tuple(range(2, values.ndim)))
+
+    @cached_property
+    def leaves_data_at(self) -> float | None:
+        """The first time at which most draws are outside the region that the data visited, or None.
+
+        Nothing has tested the equations there, so the bands hold only if the library contains the true terms.
+        """
+        t = self.draws["time"].values
+        outside = (self._share_outside() > 0.5) & (self._blown_up.mean(axis=0) < 0.5)
+        if self.observed is not None:  # The record itself is what was visited, between its readings too.
+            outside &= t > self.observed["time"].values.max()
+        return float(t[outside].min()) if outside.any() else None
+
+    def _share_outside(self) -> np.ndarray:
+        return np.zeros(self.draws.sizes["time"]) if self._data is None else outside_record(self._data, self.draws)
 
     @cached_property
     def median(self) -> xr.DataArray:
@@ -160,8 +177,16 @@ class Forecast:
         from .drawing import series_of
 
         return plot_bands(
-            [RunPanels(series_of(self, prob, held_out), note=self._failure_note())], self.time_name, prob, axes
+            [RunPanels(series_of(self, prob, held_out), note=self._caveats())], self.time_name, prob, axes
         )
+
+    def _caveats(self) -> str:
+        return "; ".join(filter(None, [self._failure_note(), self._region_note()]))
+
+    def _region_note(self) -> str:
+        if (time := self.leaves_data_at) is None:
+            return ""
+        return f"leaves the region that the data visited at {self.time_name} = {self._shown(time)}"
 
     def _failure_note(self) -> str:
         if not self.failed:
@@ -189,4 +214,5 @@ class Forecast:
         return (
             f"Forecast of {states} at {len(t)} times from {self._shown(t.min())} to {self._shown(t.max())}, "
             f"with {self.draws.sizes['draw']} draws; {self._failure_note() or 'none blows up'}."
+            + (f" It {note}." if (note := self._region_note()) else "")
         )
