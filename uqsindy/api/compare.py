@@ -14,7 +14,7 @@ from ..data.runs import Data, with_runs
 from ..errors import DataError, ModelError
 from ..results.forecasts.scores import forecast_scores
 from ..results.posterior import Posterior
-from .fit import fit
+from .fit import check_sampling, posterior_of
 
 
 def compare(
@@ -99,7 +99,10 @@ def _score(posterior: Posterior, held_out: Any, method: str | None, seed: int) -
     if isinstance(held_out, Real) and 0 < float(held_out) < 1:
         early, held_out = _split(posterior.model.data, float(held_out))
         method = method or posterior.idata.attrs["method"]
-        posterior = fit(posterior.model.with_data(early), method=method, seed=seed)
+        check_sampling(method, None, seed, 4, None)
+        posterior = posterior_of(
+            posterior.model.with_data(early, len(posterior.error_models()) > 1), True, method, seed
+        )
     if not isinstance(held_out, Data):
         raise DataError(f"held_out is {held_out!r}. Give Data, or a share between 0 and 1 such as 0.25.")
     return forecast_scores(posterior.model, posterior.sample, held_out, seed) | {"reliable": posterior.reliable}

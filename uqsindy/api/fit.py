@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,25 +11,19 @@ from tqdm import tqdm
 
 from ..data.names import listed
 from ..errors import ConvergenceWarning, ModelError
-from ..inference.accuracy import TOLERANCE, accurate, solver_error, with_finer_steps
-from ..inference.charts.atlas import Atlas
-from ..inference.draws import Draws
-from ..inference.importance import importance_sample
-from ..inference.mcmc.nuts import Nuts
-from ..inference.mcmc.sampling import sample
+from ..inference.averaging import Report, Sampler
 from ..inference.settle import settle
-from ..inference.variational.svi import GUIDES, Variational
+from ..inference.variational.svi import GUIDES
 from ..model.model import Model
 from ..model.statement import takes_statements
 from ..numerics.threads import one_thread
 from ..results.checks.verdicts import verdicts
 from ..results.inference_data import inference_data
+from ..results.mixture import mixed
 from ..results.posterior import Posterior
 
 METHODS = ("nuts", "svi", "gaussian")
 MOST_DRAWS = 2_000_000
-
-Report = Callable[[str, int, int], None]
 
 
 @takes_statements
@@ -60,46 +54,38 @@ def fit(
     """
     check_sampling(method, guide, seed, chains, draws)
     model = _as_model(data, library, statements)
+    return posterior_of(model, model is not data, method, seed, guide, chains, draws, progress)
+
+
+def posterior_of(
+    model: Model,
+    open_ended: bool,
+    method: str,
+    seed: int,
+    guide: str | None = None,
+    chains: int = 4,
+    draws: int | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """`fit` for a model that is sampled as it is or, if `open_ended`, only stands for its statement."""
     rng = np.random.default_rng(seed)
     # Overflow is how a bad candidate shows itself, and BLAS threads only slow down matrices this small.
     with np.errstate(all="ignore"), one_thread(), _progress(progress) as report:
         report("searching", 0, 0)
-        settled = settle(model, model.statement.noise == "auto" and model is not data, rng)
-        atlas = accurate(settled.atlas, rng)
-        while True:
-            result = _infer(atlas, method, guide, chains, draws, rng, report)
-            flat = (part.reshape(result.stats["lp"].size, -1) for part in (result.theta, result.switches))
-            error = solver_error(atlas.density, *flat)
-            if error < TOLERANCE or (finer := with_finer_steps(atlas, error, rng)) is None:
-                break
-            atlas = finer
-        idata = inference_data(atlas.density, result, method, rng)
-        findings = verdicts(atlas.density, result, idata, settled, error)
-    if result.failure:
-        warnings.warn(result.failure, ConvergenceWarning, stacklevel=2)
-    reliable = not any(finding.disqualifies for finding in findings)
-    return Posterior(atlas.density.model, idata, notes=[finding.text for finding in findings], reliable=reliable)
-
-
-def _infer(
-    atlas: Atlas,
-    method: str,
-    guide: str | None,
-    chains: int,
-    draws: int | None,
-    rng: np.random.Generator,
-    report: Report,
-) -> Draws:
-    # A method's kernel is made first, so that it compiles while the atlas grows.
-    nuts = Nuts(atlas.density, atlas.pieces[0].chart) if method == "nuts" else None
-    variational = Variational(atlas, guide) if method == "svi" else None
-    report("charting", 0, 0)
-    atlas.explore()
-    atlas.refine()
-    if nuts is not None:
-        return sample(atlas, nuts, chains, draws, rng, report)
-    shape = chains, draws or -(-2000 // chains)
-    return importance_sample(atlas, shape, rng) if variational is None else variational.sample(shape, rng, report)
+        settled = settle(model, open_ended, rng)
+        leader, *others = parts = Sampler(method, guide, chains, draws, rng, report).average(settled.rivals)
+        trees = [inference_data(part.density, part.draws, method, rng) for part in parts]
+        findings = verdicts(leader.density, leader.draws, trees[0], settled, leader.solver_error)
+    if leader.draws.failure:
+        warnings.warn(leader.draws.failure, ConvergenceWarning, stacklevel=3)
+    return Posterior(
+        leader.density.model,
+        mixed(trees, rng),
+        notes=[finding.text for finding in findings],
+        reliable=not any(finding.disqualifies for finding in findings),
+        rivals=[part.density.model for part in others],
+        considered=settled.considered,
+    )
 
 
 def check_sampling(method: str, guide: str | None, seed: int, chains: int, draws: int | None) -> None:

@@ -17,7 +17,7 @@ from ..neural.gates import rough_visits, screen
 from ..neural.network import Layer
 from ..neural.result import NeuralFit
 from ..numerics.threads import one_thread
-from .fit import check_sampling, fit
+from .fit import check_sampling, fit, posterior_of
 
 MOST_GATES, MOST_WEIGHTS = 6, 600
 # The network is fitted in full, and its evidence checked, unless the gates are at least this surely shut.
@@ -55,14 +55,14 @@ def fit_neural(
     model = Model(data, library, **statements)
     gated, layer = _network_for(model, equations, reads)
     with np.errstate(all="ignore"), one_thread():
-        screening = screen(model, layer, gated, model.statement.noise == "auto")
+        screening = screen(model, layer, gated)
     chances, run = screening.chances(), partial(fit, seed=seed, progress=progress)
     in_full = partial(run, method=method, guide=guide, draws=draws)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Only the fit that is kept should warn.
         if chances[0] < _SURELY_SHUT:
             kept, alone = (
-                in_full(screening.open_model()),
+                posterior_of(screening.open_model(), True, method, seed, guide, 4, draws, progress),
                 run(data, library, method="gaussian", **statements),
             )
             chances = screening.chances(kept.idata.attrs["log_evidence"] - alone.idata.attrs["log_evidence"])

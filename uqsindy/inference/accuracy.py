@@ -1,21 +1,57 @@
-"""Check that the solver's error does not bend the posterior, and correct it where it does."""
+"""Check that the solver does not shape the posterior, and give it more steps where it does."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from ..model.model import Model
+from ..search.flow import eigenvalues
 from .charts.atlas import Atlas
 from .density import Density
 from .importance import weighted_draws
 from .seeding import MOST_STEPS
-from .settle import settle
 
 # By how many nats halving the steps may change the relative likelihood of typical draws.
 TOLERANCE = 0.15
+# Tsit5 explodes once a step spans 3.5 time constants. That puts a wall in the posterior, which no draw crosses.
+_WALL, _CLEAR_OF_WALL = 3.3, 2.5
+# Beyond this many explicit steps in all, and so many a row, implicit ones are cheaper.
+_MANY_STEPS, _MANY_A_ROW = 1500, 15
+# The Jacobians' entries that the search for a wall may look at.
+_ENTRIES = 40_000
+
+
+class Accuracy(NamedTuple):
+    """The solver's error in nats, and a model with a better solver if one is needed and can be had."""
+
+    error: float
+    finer: Model | None = None
+
+
+def judge(density: Density, theta: np.ndarray, switches: np.ndarray, caution: float = 1.0) -> Accuracy:
+    """Judge the solver at these draws and beyond them, and more strictly with more `caution`."""
+    model = density.model
+    if model.system is not None:
+        return Accuracy(0.0)
+    steps, error = model.choices.steps, solver_error(density, theta, switches)
+    wanted = steps
+    if error * caution > TOLERANCE:
+        wanted = np.ceil(steps * np.clip((10 * error / TOLERANCE) ** 0.2, 1.3, 3))
+    if (
+        not model.choices.stiff
+        and ((reach := _time_constants(density, theta, switches, caution)) > _WALL * steps).any()
+    ):
+        stable = np.maximum(wanted, np.ceil(reach / _CLEAR_OF_WALL))
+        if stable.sum() > max(_MANY_STEPS, _MANY_A_ROW * len(steps)):
+            return Accuracy(error, model.with_solver(steps, True))
+        wanted = stable
+    if wanted is steps or steps.max() >= 2 * MOST_STEPS:
+        return Accuracy(error)
+    return Accuracy(error, model.with_solver(np.where(model.grid.opens, 1, wanted).astype(int), model.choices.stiff))
 
 
 def solver_error(density: Density, theta: np.ndarray, switches: np.ndarray) -> float:
     """The change in relative log likelihood, from halving every step, that three draws in four stay below."""
-    if density.model.system is not None:
-        return 0.0
     picked = np.linspace(0, len(theta) - 1, max(density.batch, 16)).astype(int)
     finer = Density(density.model, refinement=2)
     fine, coarse = (each.log_likelihood(theta[picked], switches[picked]) for each in (finer, density))
@@ -27,23 +63,29 @@ def solver_error(density: Density, theta: np.ndarray, switches: np.ndarray) -> f
     return error / 10 if density.model.process_noise else error
 
 
-def with_finer_steps(atlas: Atlas, error: float, rng: np.random.Generator) -> Atlas | None:
-    """A new atlas whose steps should bring this error well within tolerance, or None at the limit of steps."""
-    model = atlas.density.model
-    if model.choices.steps.max() >= 2 * MOST_STEPS:
-        return None
-    steps = np.ceil(model.choices.steps * np.clip((10 * error / TOLERANCE) ** 0.2, 1.3, 3)).astype(int)
-    # The old modes may owe their fit to the solver's error, so the search starts over.
-    return settle(model.with_choices(steps=np.where(model.grid.opens, 1, steps)), False, rng).atlas
+def _time_constants(density: Density, theta: np.ndarray, switches: np.ndarray, caution: float) -> np.ndarray:
+    """How many of the quickest time constants each interval spans, somewhat beyond the edge of the draws."""
+    model, grid = density.model, density.model.grid
+    count = int(np.clip(_ENTRIES / grid.y.size / grid.y.shape[1], 4, 100))
+    picked = np.linspace(0, len(theta) - 1, count).astype(int)
+    (states,) = density.outputs(theta[picked], switches[picked], "states")
+    values = density.space.unknowns.values(theta[picked], switches[picked])
+    spans = [
+        np.abs(eigenvalues(model.basis, grid, x, xi, inner)).max(axis=1)
+        for x, xi, inner in zip(states, values.xi, values.parameters, strict=True)
+        if np.isfinite(x).all()
+    ]
+    middle, edge = np.quantile(spans or [0 * grid.t], [0.5, 0.98], axis=0)
+    return edge + caution * (edge - middle) / 2
 
 
 def accurate(atlas: Atlas, rng: np.random.Generator) -> Atlas:
-    """The atlas, or one with more steps if a quick test of its own draws calls for it."""
-    for _ in range(3):
-        points, log_weights = weighted_draws(atlas, 2 * max(atlas.density.batch, 16), rng)
+    """The atlas, or one with a better solver if a quick test of its own draws calls for it."""
+    for _ in range(4):
+        points, log_weights = weighted_draws(atlas, 200 if atlas.density.is_cheap else 32, rng)
         typical = log_weights >= np.median(log_weights)
-        error = solver_error(atlas.density, points.theta[typical], points.switches[typical])
-        if error < TOLERANCE / 3 or (finer := with_finer_steps(atlas, error, rng)) is None:
+        finer = judge(atlas.density, points.theta[typical], points.switches[typical], caution=3).finer
+        if finer is None or not (better := atlas.redrawn(Density(finer))).supports:
             break
-        atlas = finer
+        atlas = better
     return atlas

@@ -1,6 +1,6 @@
 """What every method returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,3 +23,15 @@ class Draws:
     facts: dict[str, Any]
     failure: str | None
     elbo: np.ndarray | None = field(default=None)
+
+    @property
+    def pooled(self) -> tuple[np.ndarray, np.ndarray]:
+        """θ and the switches, with the chains joined end to end."""
+        count = self.stats["lp"].size
+        return self.theta.reshape(count, -1), self.switches.reshape(count, -1)
+
+    def spaced(self, count: int) -> "Draws":
+        """This many draws of each chain, evenly spaced. Any repeats lie side by side."""
+        kept = np.arange(count) * self.theta.shape[1] // count
+        stats = {name: values[:, kept] for name, values in self.stats.items()}
+        return replace(self, theta=self.theta[:, kept], switches=self.switches[:, kept], stats=stats)

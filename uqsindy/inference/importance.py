@@ -57,9 +57,12 @@ def affordable(atlas: Atlas, microseconds: float, least: int, most: int) -> int:
 
 
 def importance_sample(
-    atlas: Atlas, shape: tuple[int, int], rng: np.random.Generator, warp: Warp | None = None
+    atlas: Atlas, shape: tuple[int, int], rng: np.random.Generator, warp: Warp | None = None, share: float = 1.0
 ) -> Draws:
-    """Draw until enough draws count, then resample to equal weights in the `shape` (chain, draw)."""
+    """Draw until enough draws count, then resample to equal weights in the `shape` (chain, draw).
+
+    A part that holds only a `share` of the posterior needs only that share of the effective draws.
+    """
     batches = [weighted_draws(atlas, affordable(atlas, 5e5, 400, 2 * int(np.prod(shape)) + 2000), rng, warp)]
     most = affordable(atlas, 2e5, 200, 30_000)
     while True:
@@ -68,19 +71,19 @@ def importance_sample(
         smoothed, pareto_k = _smooth(sample.log_weights)
         ess, count, largest = float(1 / (smoothed @ smoothed)), len(smoothed), normalised(sample.log_weights).max()
         # A heavy tail does no harm while it carries next to no weight.
-        tame = pareto_k <= _WORST_PARETO_K or (pareto_k <= 1 and largest <= _LARGEST_SHARE)
-        if (ess > _WANTED_ESS and tame) or count >= most * (1 if tame else 3):
+        tame = pareto_k <= _WORST_PARETO_K or (pareto_k <= 1 and share * largest <= _LARGEST_SHARE)
+        if (ess > share * _WANTED_ESS and tame) or count >= most * (1 if tame else 3):
             break
         batches.append(weighted_draws(atlas, min(count, most), rng, warp))
 
     failure, size = None, int(np.prod(shape))
-    if ess < _LEAST_ESS or not tame:
+    if ess < share * _LEAST_ESS or not tame:
         failure = (
             f"The approximation is too rough to trust: its importance weights have Pareto k {pareto_k:.2f} (at most "
             f"{_WORST_PARETO_K} is good) and an effective size of {ess:.0f} (at least {_LEAST_ESS}), and one draw "
             f'carries {largest:.1%} of them. Use method="nuts".'
         )
-    elif atlas.unexplored > _MOST_UNEXPLORED:
+    elif share * atlas.unexplored > _MOST_UNEXPLORED:
         failure = (
             f"Too many models fit for this approximation: {atlas.unexplored:.0%} of the evidence lies in ones that "
             'the search did not reach. Use method="nuts", or a smaller library.'

@@ -1,107 +1,104 @@
 """Carry the search's fits over to the model's own likelihood, as the first charts of an atlas."""
 
-from dataclasses import replace
-from itertools import islice
-
 import numpy as np
 
-from ..model.choices import process_floor
 from ..model.model import Model
-from ..search.descent import Stage
-from ..search.rescaling import with_laplace_scale
-from ..search.shooting import Level, Shooting
+from ..search.noise_fit import NoiseFit
 from ..search.smoother import Estimate
 from .charts.atlas import Atlas
-from .charts.laplace import fit_mode
 from .density import Density
 
 MOST_STEPS = 1024
+# How much the equations magnify a change in the start. Beyond the chaotic growth, only a few rows are worth a try.
+_MILD_GROWTH, _CHAOTIC_GROWTH, _FEW_ROWS = 30.0, 1e4, 500
+# The misfit of a chart that is accepted outright, and the one that is accepted where chaos cannot be to blame.
+_SLIGHT_MISFIT, _BEARABLE_MISFIT = 2.0, 25.0
+# Fits that trail the best by more nats than this are no starts.
+_TRAILING = 12.0
 
 
 class Seeds:
-    """The fits of some stages. The first stage's best fit settles the solver and the scales of `model`."""
+    """The fits under one error model, and `model` with a solver that suits the best. It starts to compile at once."""
 
-    def __init__(self, shooting: Shooting, stages: list[Stage], asked: Model, process_noise: bool) -> None:
-        self._shooting, self._stages, self._flow = shooting, stages, shooting.flow(stages[0].level.stiff)
-        whole, level, self._best = _over_whole_record(shooting, stages[0])
-        self.noise_sd = np.median(whole.noise_sd(self._best.path, level.sigma), axis=0)
-        self.model = asked if asked.choices.searched else shooting.model.with_prior(asked.prior)
-        grid = whole.grid
-        if not self.model.choices.searched:
-            # Errors that repeat at each step add up, so a longer run needs smaller ones.
-            share = min(0.001, 0.15 * min(len(grid.t) / len(grid.runs), 200) ** -1.5)
-            share *= np.maximum(1, 30 * process_noise * level.ratio)
-            level = whole.with_steps(level, self._best, share, MOST_STEPS)
-            floor = process_floor(grid, self.noise_sd) if process_noise else None
-            model = self.model.with_choices(steps=level.steps, stiff=level.stiff, process_floor=floor, searched=True)
-            self.model = with_laplace_scale(model, shooting.xi(level, stages[0].estimates[0]))
-            if process_noise and isinstance(self.model.statement.process_noise, str):
-                self.model = self._with_narrow_process_prior(Density(self.model))
+    def __init__(self, fit: NoiseFit, model: Model) -> None:
+        self.fit, self._stage, grid = fit, fit.stage, model.grid
+        level, (best, *_) = self._stage
+        # Errors that repeat at each step add up, so a longer run needs smaller ones.
+        share = min(0.001, 0.15 * min(len(grid.t) / len(grid.runs), 200) ** -1.5) * np.maximum(1, 30 * level.ratio)
+        level = fit.shooting.with_steps(level, best, share, MOST_STEPS)
+        self._density = Density(model.with_solver(level.steps, level.stiff))
 
-    def _with_narrow_process_prior(self, density: Density) -> Model:
-        """Fit q and sigma under wide priors, then centre narrow ones there.
-
-        Where the data only bound one of them from above, a wide prior makes a funnel and adds nothing.
-        """
-        starts = {
-            stage.estimates[0].support.tobytes(): (stage.level, stage.estimates[0]) for stage in self._stages[::-1]
-        }
-        fits = (
-            fit_mode(density, *self._start(density, *start), iterations=15, rough=True) for start in starts.values()
-        )
-        if not (modes := [found[0] for found in fits if found]):
-            return self.model
-        fitted = density.space.unknowns.values(max(modes, key=lambda mode: mode.evidence).theta)
-        return self.model.with_choices(
-            process_centre=np.array(fitted.process_noise), sigma_centre=np.array(fitted.sigma)
-        )
-
-    def _start(self, density: Density, level: Level, estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
+    def _start(self, estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
         """A fit as θ and switches."""
-        model, positions, sought = density.model, density.positions, self._shooting.model.coefficient_prior
-        theta = np.zeros(positions.size)
+        shooting, model, positions = self.fit.shooting, self._density.model, self._density.positions
+        theta, sought = np.zeros(positions.size), shooting.model.coefficient_prior
         theta[positions.dynamic] = estimate.theta
         theta[positions.roles["slab"]] *= (sought.scale / model.coefficient_prior.scale)[sought.order]
-        q = np.maximum(level.ratio, 0.01) * self.noise_sd / np.sqrt(self._shooting.grid.typical_step)
-        scales = {"sigma": np.pad(level.sigma, (0, len(q) - len(level.sigma))), "process_noise": q}
-        x0 = self._flow.unlink((estimate if self._shooting.is_whole else self._best).path[model.grid.opens])
-        if (settled := model.choices).process_centre is not None:
-            scales = {"sigma": settled.sigma_centre, "process_noise": settled.process_centre}
-        theta = model.space.unknowns.place(theta, x0=x0, **scales)
+        x0 = shooting.coordinates.unlink(estimate.path[model.grid.opens])
+        theta = model.space.unknowns.place(theta, x0=x0, **self.fit.scales)
         return theta, estimate.support[len(estimate.support) - len(positions.switched) :]
 
-    def atlas(self, rng: np.random.Generator) -> Atlas:
-        atlas = Atlas(Density(self.model), rng)
-        best: dict[bytes, tuple[Level, Estimate]] = {}
-        starts = [
-            (stage.level, estimate)
-            for stage in self._stages
-            for estimate in stage.estimates
-            if estimate.evidence >= stage.evidence - 12
-        ]
-        for level, estimate in sorted(starts, key=lambda start: -start[1].evidence):
-            best.setdefault(estimate.support.tobytes(), (level, estimate))
+    def atlas(self, effort: float, rng: np.random.Generator) -> Atlas:
+        atlas, estimates = Atlas(self._density, rng, effort), self._stage.estimates
+        best: dict[bytes, Estimate] = {}
+        for estimate in estimates:
+            if not estimate.evidence < estimates[0].evidence - _TRAILING:
+                best.setdefault(estimate.support.tobytes(), estimate)
         count, iterations = (8, 40) if atlas.density.is_cheap else (3 if atlas.density.cost < 1500 else 1, 15)
-        for start in islice(best.values(), count):
-            atlas.add(*self._start(atlas.density, *start), iterations)
+        for estimate in list(best.values())[:count]:
+            atlas.add(*self._start(estimate), iterations)
         return atlas
+
+    def is_followed_by(self, atlas: Atlas) -> bool:
+        """Whether one solve from the start comes as close to the record as multiple shooting did."""
+        if not atlas.supports:
+            return False
+        mode = atlas.best.mode
+        sigma = atlas.density.space.unknowns.values(mode.theta, mode.switches).sigma
+        (loc, sd), data = atlas.density.outputs(mode.theta[None], mode.switches, "loc", "sd"), atlas.density.data
+        misses = np.median(np.abs(data.residuals(loc[0], sd[0]))[data.measured])
+        return bool((sigma <= 1.5 * self._stage.level.sigma).all() and (misses < 1.5 or misses < self._misses()))
+
+    def _misses(self) -> float:
+        level, (best, *_) = self._stage
+        residuals = self.fit.shooting.smoother(level, best.path, robust=False).residuals(best.path, best.theta)
+        return float(1.5 * np.median(np.abs(residuals)[self.fit.shooting.data.measured]))
 
 
 def widen(atlas: Atlas) -> Atlas:
-    """Move to any better support in sight, and score having no terms at all."""
-    atlas.require_fit().climb()
+    """Move to any better support in sight, score having no terms at all, and look for other modes."""
+    atlas.climb()
     if 0 < atlas.best.mode.switches.sum() <= 3:
         atlas.add(atlas.best.mode.theta, atlas.positions.slab_prior.probability == 1)
+    atlas.seek_modes()
     return atlas
 
 
-def _over_whole_record(shooting: Shooting, stage: Stage) -> tuple[Shooting, Level, Estimate]:
-    if shooting.is_whole:
-        return shooting, stage.level, stage.estimates[0]
-    whole = Shooting(shooting.model, shooting.model.grid)
-    level = replace(stage.level, steps=whole.first_level().steps)
-    estimate = stage.estimates[0]._replace(path=whole.rough_path())
-    for least in (0.3, 0.01):
-        loose = replace(level, ratio=np.maximum(level.ratio, least))
-        estimate = whole.smoother(loose, estimate.path, robust=False).fit(estimate, iterations=3)
-    return whole, level, estimate
+def is_chaotic(fit: NoiseFit) -> bool:
+    """Whether it is hopeless to follow the record by one solve. Linear equations magnify their start without chaos."""
+    if fit.error_model.disturbed or len(fit.shooting.grid.t) < _FEW_ROWS:
+        return False
+    nonlinear = fit.shooting.xi(fit.stage.level, fit.best)[fit.shooting.model.basis.degrees > 1].any()
+    return bool(nonlinear) and _growth(fit) > _CHAOTIC_GROWTH
+
+
+def is_too_sensitive(seeds: Seeds, atlas: Atlas) -> bool:
+    """Whether an exact ODE has lost the record, or lies on a ridge that is too thin to chart."""
+    if seeds.fit.error_model.disturbed:
+        return False
+    if not seeds.is_followed_by(atlas):
+        return True
+    return atlas.misfit > (_SLIGHT_MISFIT if _growth(seeds.fit) > _MILD_GROWTH else _BEARABLE_MISFIT)
+
+
+def _growth(fit: NoiseFit) -> float:
+    """The most by which the fitted equations magnify a change in a run's start."""
+    shooting, (level, (estimate, *_)), growth = fit.shooting, fit.stage, 1.0
+    arrival = shooting.flow(level.stiff)(estimate.path, estimate.theta, level.steps)
+    jacobians = arrival.by_state() * shooting.spread / shooting.spread[:, None]
+    for run in shooting.grid.runs:
+        carried = np.eye(len(shooting.spread))
+        for jacobian in jacobians[run]:
+            carried = jacobian @ carried
+            growth = np.fmax(growth, np.abs(carried).max())
+    return float(growth)

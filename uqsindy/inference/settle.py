@@ -1,128 +1,176 @@
-"""From a model to its first charts: search, and settle the choices that need a fit."""
+"""From a statement to the models that are sampled. Every choice that needs a fit is made here."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from ..model.error_models import ErrorModel, prior_probabilities
 from ..model.model import Model
 from ..model.priors.stated import SpikeSlab
+from ..numerics.algebra import normalised
 from ..regression.ode.starts import starting_guesses
-from ..search.descent import RELEASE_RATIO, Stage, close, excerpt, search
-from ..search.noise_choice import choose_noise, fit_background
+from ..search.descent import Stage, close, excerpt, over_whole_record, search
 from ..search.rescaling import widening, with_laplace_scale
+from ..search.screening import Screened, fit_background, screen, with_process_noise
 from ..search.shooting import Shooting
 from .charts.atlas import Atlas
 from .density import Density
-from .seeding import Seeds, widen
+from .seeding import Seeds, is_chaotic, is_too_sensitive, widen
 
-# The gain in log evidence beyond which the exact ODE is given up, and the gain that a plain random walk needs.
-_DECISIVE_GAIN, _RANDOM_WALK_GAIN = 15.0, 2.0
-# How much the equations magnify a change in the start. Beyond the chaotic growth, only a few rows are worth a try.
-_MILD_GROWTH, _CHAOTIC_GROWTH, _FEW_ROWS = 30.0, 1e4, 500
-# The misfit of a chart that is accepted outright, and the one that is accepted where chaos cannot be to blame.
-_SLIGHT_MISFIT, _BEARABLE_MISFIT = 2.0, 25.0
+# Each error model that is sampled must be compiled. The best of each kind needs this rough probability, and a
+# further family of the same kind, which changes the answer far less, needs the second.
+_LEAST_FOR_KIND, _LEAST_FOR_FAMILY = 0.05, 0.15
+_MOST_RIVALS = 4
+# A family that gains this many nats sees the data so differently that the search starts over under it.
+_NEW_VIEW = 10.0
+_MOST_SEARCHES = 4
+
+
+class Searched(NamedTuple):
+    """The last search, and the error models as screened on it, best first.
+
+    Attributes:
+        process_gain: The log evidence that loose defects gained over the exact ODE.
+    """
+
+    shooting: Shooting
+    stages: list[Stage]
+    screened: list[Screened]
+    process_gain: float
+
+
+class Rival(NamedTuple):
+    """One error model: an atlas of its best starts, the log of its prior probability, and its rough probability."""
+
+    atlas: Atlas
+    log_prior: float
+    share: float = 1.0
 
 
 class Settled(NamedTuple):
-    """An atlas of the best starts, why it has process noise if that was not asked for, and what that gains."""
+    """The error models to sample, the likeliest first.
 
-    atlas: Atlas
-    reason: str | None = None
+    Attributes:
+        considered: All that were open.
+        chaos: Whether process noise stands in for an exact ODE that cannot be followed.
+    """
+
+    rivals: list[Rival]
+    considered: tuple[ErrorModel, ...]
+    chaos: bool = False
     process_gain: float = 0.0
 
 
-def settle(model: Model, choose_family: bool, rng: np.random.Generator) -> Settled:
-    """Search, then chart the exact ODE if it explains the record and can follow it, and else add process noise."""
+def settle(model: Model, open_ended: bool, rng: np.random.Generator) -> Settled:
+    """Search, and chart the error models that hold weight.
+
+    If `open_ended`, the data settle what the statement leaves open. If not, the model changes in its solver alone.
+    """
     if model.system is not None:
-        return Settled(_chart_system(model, rng))
-    shooting, stages = settled_search(model, choose_family)
-    closed, loosest = close(shooting, stages), max(stages, key=lambda stage: stage.evidence)
-    gain, reason, exact = loosest.evidence - closed.evidence, None, None
-    if not model.process_noise:
-        if model.choices.searched or not model.statement.allows_process_noise:
-            return Settled(widen(Seeds(shooting, [closed], model, False).atlas(rng)), None, gain)
-        aimless = not loosest.estimates[0].support.any() and not model.structure.offset.any()
-        reason = "chaos" if gain < (_RANDOM_WALK_GAIN if aimless else _DECISIVE_GAIN) else "model error"
-        if reason == "chaos":
-            growth = _growth(shooting, closed)
-            if growth < _CHAOTIC_GROWTH or _is_linear(shooting, closed) or len(shooting.grid.t) < _FEW_ROWS:
-                exact = _exact_atlas(model, shooting, closed, rng)
-            if exact and _misfit(exact) < (_SLIGHT_MISFIT if growth > _MILD_GROWTH else _BEARABLE_MISFIT):
-                return Settled(widen(exact), None, gain)
-    noisy = Seeds(shooting, [loosest, closed][: 1 + (gain < _DECISIVE_GAIN)], model, True).atlas(rng)
-    # Process noise is a different model, so it must make the ridge clearly easier to chart.
-    if exact and (not noisy.supports or _misfit(noisy) > 0.6 * _misfit(exact)):
-        return Settled(widen(exact), None, gain)
-    return Settled(widen(noisy), reason, gain)
+        return Settled([Rival(_chart_system(model, open_ended, rng), 0.0)], (ErrorModel.of(model.choices),))
+    return charted(model, open_ended, searched(model, open_ended), rng)
 
 
-def _misfit(atlas: Atlas) -> float:
-    """How far test draws fall short of the posterior. Under chaos the exact ODE's ridge is too thin to chart."""
-    return atlas.best.pieces[0].misfit
+def _open_to(model: Model, open_ended: bool) -> dict[ErrorModel, float]:
+    return prior_probabilities(model.statement) if open_ended else {ErrorModel.of(model.choices): 1.0}
 
 
-def settled_search(model: Model, choose_family: bool) -> tuple[Shooting, list[Stage]]:
-    """Search, and again whenever what it finds changes the noise or the default prior."""
-    grid, guesses = excerpt(model), starting_guesses(model.data, model.basis)
+def searched(model: Model, open_ended: bool) -> Searched:
+    """Search, and again whenever what it finds changes the default prior or the family of noise."""
+    priors, grid, guesses = _open_to(model, open_ended), excerpt(model), starting_guesses(model.data, model.basis)
     if not isinstance(model.prior, SpikeSlab):  # Sparse fits are the best starts under every prior.
         model = model.with_prior(SpikeSlab(scale=getattr(model.prior, "scale", None)))
-    for _ in range(4):
-        shooting = Shooting(model, grid)
+    earlier: list[Screened] = []
+    for turn in range(_MOST_SEARCHES):
+        shooting, last = Shooting(model, grid), turn == _MOST_SEARCHES - 1
         stages = search(shooting, guesses)
-        if model.choices.searched:
+        loosest = max(stages, key=lambda stage: stage.evidence)
+        if not last and (rescaled := _rescaled(shooting, loosest, stages[-1])) is not None:
+            model, earlier = rescaled, []
+            continue
+        closed, log_share = close(shooting, stages), 0.0
+        if open_ended and model.noise == "proportional":
+            background, log_share = fit_background(shooting, loosest)
+            shooting = Shooting(model.with_choices(background=background), grid)
+        screened = screen(shooting, closed, loosest, priors, log_share)
+        own = max(each.log_weight for each in screened if each.error_model.noise == model.noise)
+        if last or earlier or not screened[0].log_weight > own + _NEW_VIEW:
             break
-        before, best, last = model.choices, max(stages, key=lambda stage: stage.evidence), stages[-1]
-        judge = max(
-            stages, key=lambda stage: stage.evidence + _DECISIVE_GAIN * (stage.level.ratio.max() <= RELEASE_RATIO)
-        )
-        if choose_family:
-            model, choose_family = choose_noise(shooting, judge), False
-        elif model.noise == "proportional":
-            model = model.with_choices(background=fit_background(shooting, judge))
-        # Sparse samples of a quick oscillation look like white noise too, until a fit explains them.
-        left = np.median(shooting.noise_sd(last.estimates[0].path, last.level.sigma), axis=0) / shooting.spread
-        featureless = before.featureless & (left > 0.5)
-        wider = widening(model, shooting.xi(best.level, best.estimates[0]))
-        if model.noise == before.noise and (wider == 1).all() and (featureless == before.featureless).all():
-            return Shooting(model, grid), stages
-        model = model.with_choices(widening=before.widening * wider, featureless=featureless)
-    return shooting, stages
+        leader = screened[0].fit.shooting.model.choices
+        model, earlier = model.with_choices(noise=leader.noise, background=leader.background), screened
+    best = {each.error_model: each for each in sorted(screened + earlier, key=lambda each: each.log_weight)}
+    screened = sorted(best.values(), key=lambda each: -each.log_weight)
+    if not shooting.is_whole:  # Thinned rows hide a correlation, and short stretches a slight process noise.
+        leader = screened[0].fit
+        whole, stage = over_whole_record(leader.shooting, leader.stage)
+        kinds = {each: chance for each, chance in priors.items() if each.noise == leader.error_model.noise}
+        screened = screen(whole, stage, stage, kinds, screened[0].log_prior - np.log(priors[leader.error_model]))
+    return Searched(shooting, stages, screened, loosest.evidence - closed.evidence)
 
 
-def _exact_atlas(model: Model, shooting: Shooting, closed: Stage, rng: np.random.Generator) -> Atlas | None:
-    """The exact ODE's atlas, if one solve from the start can follow the record."""
-    seeds = Seeds(shooting, [closed], model, False)
-    if not (atlas := seeds.atlas(rng)).supports:
+def _rescaled(shooting: Shooting, best: Stage, last: Stage) -> Model | None:
+    """The model under a default prior that suits the search's fits, or None if it has one."""
+    model, before = shooting.model, shooting.model.choices
+    # Sparse samples of a quick oscillation look like white noise too, until a fit explains them.
+    left = np.median(shooting.noise_sd(last.estimates[0].path, last.level.sigma), axis=0) / shooting.spread
+    featureless = before.featureless & (left > 0.5)
+    wider = widening(model, shooting.xi(best.level, best.estimates[0]))
+    if (wider == 1).all() and (featureless == before.featureless).all():
         return None
-    best = atlas.best
-    sd = np.median(atlas.density.outputs(best.mode.theta[None], best.mode.switches, "sd")[0][0], axis=0)
-    return atlas if (sd < 1.5 * seeds.noise_sd[: len(sd)]).all() else None
+    return model.with_choices(widening=before.widening * wider, featureless=featureless)
 
 
-def _is_linear(shooting: Shooting, stage: Stage) -> bool:
-    """Linear equations can magnify their start enormously without chaos."""
-    return not shooting.xi(stage.level, stage.estimates[0])[shooting.model.basis.degrees > 1].any()
+def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Generator) -> Settled:
+    """The first charts of the error models that hold weight."""
+    leader = found.screened[0].fit
+    xi = leader.shooting.xi(leader.stage.level, leader.best)
+    may_disturb = open_ended and asked.statement.allows_process_noise
+
+    def seeds_of(each: Screened) -> Seeds:
+        own = each.fit.shooting.model.with_prior(asked.prior)
+        return Seeds(each.fit, with_laplace_scale(own, xi) if open_ended else asked)
+
+    def stand_in(each: Screened) -> Seeds:
+        twin = each.error_model._replace(disturbed=True)
+        known = (other for other in found.screened if other.error_model == twin)
+        return seeds_of(next(known, None) or with_process_noise(each))
+
+    chosen = _worth_sampling(found.screened)
+    hopeless = [may_disturb and is_chaotic(each.fit) for each, _ in chosen]
+    # All are made before any is used, so that they compile side by side.
+    seeds = [stand_in(each) if lost else seeds_of(each) for (each, _), lost in zip(chosen, hopeless, strict=True)]
+    rivals: dict[ErrorModel, Rival] = {}
+    chaos = hopeless[0]
+    for (each, share), own in zip(chosen, seeds, strict=True):
+        atlas = own.atlas(share, rng)
+        if may_disturb and is_too_sensitive(own, atlas):
+            twin = stand_in(each).atlas(share, rng)
+            if twin.supports and (not own.is_followed_by(atlas) or twin.misfit < 0.6 * atlas.misfit):
+                atlas, chaos = twin, chaos or not rivals
+        if atlas.supports:
+            rivals.setdefault(ErrorModel.of(atlas.density.model.choices), Rival(widen(atlas), each.log_prior, share))
+    if not rivals:
+        atlas.require_fit()
+    considered = tuple(dict.fromkeys([*_open_to(asked, open_ended), *rivals]))
+    return Settled(list(rivals.values()), considered, chaos, found.process_gain)
 
 
-def _growth(shooting: Shooting, stage: Stage) -> float:
-    """The most by which the fitted equations magnify a change in a run's start."""
-    estimate, spread, growth = stage.estimates[0], shooting.spread, 1.0
-    arrival = shooting.flow(stage.level.stiff)(estimate.path, estimate.theta, stage.level.steps)
-    jacobians = arrival.by_state() * spread / spread[:, None]
-    for run in shooting.grid.runs:
-        carried = np.eye(len(spread))
-        for jacobian in jacobians[run]:
-            carried = jacobian @ carried
-            growth = np.fmax(growth, np.abs(carried).max())
-    # A stretch of a long record shows only its share of the growth.
-    whole, part = (max(np.ptp(grid.t[run]) for run in grid.runs) for grid in (shooting.model.grid, shooting.grid))
-    return float(growth ** (whole / part if growth > 100 else 1))
+def _worth_sampling(screened: list[Screened]) -> list[tuple[Screened, float]]:
+    """The error models that may hold weight, with their rough probabilities."""
+    chances = normalised(np.maximum([each.log_weight for each in screened], -1e300))
+    chosen, kinds = [(screened[0], chances[0])], [each.error_model.kind for each in screened]
+    for i, (each, chance) in enumerate(zip(screened, chances, strict=True)):
+        of_kind = chances[[kind == kinds[i] for kind in kinds]].sum()
+        if i and (chance > _LEAST_FOR_FAMILY if kinds[i] in kinds[:i] else of_kind > _LEAST_FOR_KIND):
+            chosen.append((each, chance))
+    chosen = chosen[:_MOST_RIVALS]
+    return [(each, float(chance / sum(chance for _, chance in chosen))) for each, chance in chosen]
 
 
-def _chart_system(model: Model, rng: np.random.Generator) -> Atlas:
+def _chart_system(model: Model, open_ended: bool, rng: np.random.Generator) -> Atlas:
     """A linear system needs no search for its states, and its one linearisation is exact."""
-    if not model.choices.searched:
-        model = model.with_choices(widening=widening(model, model.system.guess), searched=True)
+    if open_ended:
+        model = model.with_choices(widening=widening(model, model.system.guess))
         model = with_laplace_scale(model, model.system.guess)
     atlas = Atlas(Density(model), rng)
     atlas.add(np.zeros(atlas.positions.size), np.ones(len(atlas.positions.switched), bool), 40)

@@ -23,30 +23,23 @@ class Choices:
 
     Attributes:
         noise: The name of the noise family.
-        noise_note: How it was chosen.
         background: For each measured state, where proportional noise stops shrinking.
         steps: How many solver steps lead to each node.
         stiff: Whether the solver is implicit.
-        process_floor: The least process noise of each state, or None for the exact ODE.
-        process_centre, sigma_centre: Where a first fit with process noise put that noise and sigma.
+        disturbed: Whether the states have process noise.
         widening: For each equation, the factor by which its default prior scales were widened.
         featureless: True for a state that looks like white noise. Its terms get low prior odds.
         correlated: Whether the measurement noise is correlated in time.
-        searched: True once these rest on a fit, and not on the raw data alone.
     """
 
     noise: str
-    noise_note: str
     background: np.ndarray
     steps: np.ndarray
     stiff: bool
-    process_floor: np.ndarray | None
+    disturbed: bool
     widening: np.ndarray
     featureless: np.ndarray
-    process_centre: np.ndarray | None = None
-    sigma_centre: np.ndarray | None = None
     correlated: bool = False
-    searched: bool = False
 
 
 def of_record(statement: Statement) -> tuple[Scales, Choices]:
@@ -57,14 +50,12 @@ def of_record(statement: Statement) -> tuple[Scales, Choices]:
     scales = record_scales(statement)
     origins = {rate: state for state, rate in basis.rates.items()}
     sources = [basis.states.index(origins.get(name, name)) for name in basis.states]
-    disturbed = statement.insists_on_process_noise
     return scales, Choices(
         noise=noise.name,
-        noise_note="the scale on which the data are smoother" if auto else "as you asked",
         background=0.1 * rms(grid.readings, 0),
         steps=steps_for_pace(grid, scales, 8, 32),
         stiff=False,
-        process_floor=process_floor(grid, resolution(statement, scales, noise)) if disturbed else None,
+        disturbed=statement.insists_on_process_noise,
         widening=np.ones(len(basis.states)),
         featureless=np.array([is_featureless(grid, grid.y[:, i]) for i in sources]),
         correlated=statement.noise_correlation == "infer",
@@ -76,11 +67,10 @@ def of_regression(system: Any) -> tuple[Scales, Choices]:
     ones = np.ones(len(system.rate))
     return Scales(0 * ones, ones, system.rate, system.size, system.size), Choices(
         noise="normal",
-        noise_note="as this form assumes",
         background=ones,
         steps=np.zeros(0, int),
         stiff=False,
-        process_floor=None,
+        disturbed=False,
         widening=ones,
         featureless=np.zeros(len(ones), bool),
     )
@@ -155,7 +145,7 @@ def likely_noise(grid: Grid, candidates: list[Family]) -> Family:
             max(float(rms(wiggles(grid, noise.link(y)))), noise.least_sigma * noise.sigma_unit(y)) for y in columns
         ]
         fit = -sum(np.isfinite(y).sum() * np.log(size) for y, size in zip(columns, sizes, strict=True))
-        return float(fit - (np.nansum(np.log(grid.readings)) if noise.logarithmic else 0) - noise.handicap)
+        return float(fit - (np.nansum(np.log(grid.readings)) if noise.logarithmic else 0))
 
     return max((noise for noise in candidates if noise.name in ("normal", "lognormal")), key=evidence)
 
@@ -186,11 +176,6 @@ def resolution(statement: Statement, scales: Scales, noise: Family) -> np.ndarra
     by_column = column_noise(grid, noise)
     unmeasured = noise_shares(grid, noise, by_column) * link_spread(grid, scales, noise)[len(direct) :]
     return np.append(by_column[direct], unmeasured)
-
-
-def process_floor(grid: Grid, noise_sd: np.ndarray) -> np.ndarray:
-    """A process noise that is far below the measurement noise, yet lets a chaotic record be followed."""
-    return 0.003 * noise_sd / np.sqrt(grid.typical_step)
 
 
 def steps_for_pace(grid: Grid, scales: Scales, steps_per_spread: float, most: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from .statement import Statement
 def describe(statement: Statement, choices: Choices, priors: Priors, system: Any, threshold: float | None) -> str:
     basis, columns = statement.basis, statement.data.names
     lines = [f"Model of {', '.join(basis.states)}", f"  Likelihood: {_likelihood(statement, choices, system)}"]
-    lines.append(f"  Noise: {choices.noise}{', correlated in time' * choices.correlated} ({choices.noise_note})")
+    lines.append(f"  Noise: {choices.noise}{', correlated in time' * choices.correlated}")
     lines += [f"  Prior: {statement.prior}", *_coefficients(priors.coefficients)]
     if threshold:
         lines.append(f"  A term counts as included above {threshold:.0%} of its equation's rate.")
@@ -39,7 +39,7 @@ def _likelihood(statement: Statement, choices: Choices, system: Any) -> str:
         return f"linear regression in the {statement.form} form, {system.target.shape[1]} rows"
     steps = choices.steps[~statement.grid.opens]
     count = f"{steps.min()}" + f" to {steps.max()}" * bool(np.ptp(steps))
-    kind = "exact ODE" if choices.process_floor is None else "ODE with process noise"
+    kind = "ODE with process noise" if choices.disturbed else "exact ODE"
     return f"{kind}, by {'Kvaerno5' if choices.stiff else 'Tsit5'} with {count} steps between rows"
 
 

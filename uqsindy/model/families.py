@@ -24,8 +24,9 @@ class Family:
     name: ClassVar[str] = "normal"
     logarithmic: ClassVar[bool] = False
     needs: ClassVar[str] = ""
-    # Prior log odds against the family when the noise is "auto".
-    handicap: ClassVar[float] = 0.0
+    # Beside normal noise, when the noise is "auto". A family that can pass for normal noise has lower odds.
+    prior_odds: ClassVar[float] = 1.0
+    may_correlate: ClassVar[bool] = True
     # Fisher information about loc / sd and about log sd.
     information: ClassVar[tuple[float, float]] = (1.0, 2.0)
     # The least sigma, in units of `sigma_unit`. It lets data with no noise be fitted.
@@ -82,7 +83,7 @@ class Family:
 class LogNormal(Family):
     """log y is normal about log x."""
 
-    name, logarithmic, needs, handicap = "lognormal", True, "positive values", 1.0
+    name, logarithmic, needs = "lognormal", True, "positive values"
 
     def unsuitable(self, y: np.ndarray) -> np.ndarray:
         return y <= 0
@@ -100,7 +101,7 @@ class LogNormal(Family):
 class Proportional(Family):
     """Normal, with sd = sigma √(x² + background²)."""
 
-    name, handicap = "proportional", 3.0
+    name, prior_odds = "proportional", 0.2
 
     def sigma_unit(self, y: np.ndarray) -> float:
         return float(np.nanstd(y) / np.sqrt(np.nanmean(y**2)))
@@ -112,7 +113,7 @@ class Proportional(Family):
 class Counts(Family):
     """Negative binomial, with variance x + (sigma x)². It is Poisson as sigma goes to zero."""
 
-    name, needs, handicap, least_sigma = "counts", "whole numbers that are not negative", 1.0, 1e-3
+    name, needs, may_correlate, least_sigma = "counts", "whole numbers that are not negative", False, 1e-3
     least_mean: ClassVar[float] = 1e-3
 
     def unsuitable(self, y: np.ndarray) -> np.ndarray:
@@ -151,7 +152,7 @@ class Student(Family):
     """Student's t with four degrees of freedom, for data with outliers."""
 
     df: ClassVar[int] = 4
-    name, handicap, information = "student", 4.0, ((df + 1) / (df + 3), 2 * df / (df + 3))
+    name, prior_odds, information = "student", 0.1, ((df + 1) / (df + 3), 2 * df / (df + 3))
 
     def weight(self, residual: Any) -> Any:
         return (self.df + 1) / (self.df + residual**2)

@@ -92,6 +92,12 @@ class Model:
         """The model with some of its `Choices` changed, and with the default priors that go with them."""
         return self._copy(choices=replace(self.choices, **changes))
 
+    def under(self, stored: Mapping[str, Any]) -> Self:
+        """The same statement under the choices and priors that `to_dict` stored for another error model."""
+        return self._copy(
+            choices=Choices(**stored["choices"]), priors=Priors.from_dict(stored["priors"], self.statement)
+        )
+
     def with_prior(self, prior: Prior) -> Self:
         """The same model under another prior on the coefficients."""
         return self if prior is self.prior else self._copy(statement=replace(self.statement, prior=prior))
@@ -101,11 +107,13 @@ class Model:
         statement = self.statement.with_library(library)
         return self._copy(statement=statement, scales=choices.record_scales(statement))
 
-    def with_data(self, data: Any) -> Self:
-        """The same library, prior and kinds of noise on other measurements of the same states."""
+    def with_data(self, data: Any, open_ended: bool = False) -> Self:
+        """The same model of other measurements of the same states. If `open_ended`, what was "auto" is so again."""
         ours, theirs = ((*each.names, *getattr(each, "input_names", ())) for each in (self.data, data))
         if ours != theirs or type(data) is not type(self.data):
             raise DataError(f"The model is for {listed(ours)}, in that order, but the data hold {listed(theirs)}.")
+        if open_ended:
+            return object.__new__(type(self))._from_raw_data(replace(self.statement, data=data).checked())
         fixed, process = self.statement.process_noise, "infer" if self.process_noise else "off"
         statement = replace(
             self.statement,
@@ -203,19 +211,9 @@ class Model:
         return FAMILIES[self.noise]
 
     @property
-    def noise_candidates(self) -> list[Family]:
-        """The families of noise that could have produced the data."""
-        return choices.suitable_noises(self.statement)
-
-    @property
-    def noise_note(self) -> str:
-        """How the measurement noise was chosen."""
-        return self.choices.noise_note
-
-    @property
     def process_noise(self) -> bool:
         """Whether the states are disturbed between measurements."""
-        return self.choices.process_floor is not None
+        return self.choices.disturbed
 
     @property
     def log_states(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.settle import settled_search
+from ..inference.settle import searched
 from ..model.model import Model
 from ..model.scales import rough_states
 from ..numerics.algebra import log_det, log_sum_exp, normalised, triangle
@@ -75,16 +75,15 @@ def rough_visits(model: Model) -> Visits:
     return Visits(rough_states(grid, basis, hidden_mean), grid.inputs, grid.t, basis.parameter_guess)
 
 
-def screen(model: Model, layer: Layer, equations: Sequence[int], choose_family: bool) -> Screening:
+def screen(model: Model, layer: Layer, equations: Sequence[int]) -> Screening:
     """Fit the network to all these equations at once, and weigh every pattern of open gates."""
     rough = rough_visits(model)
     relative = np.where(layer.steep, _SEARCH_ROUGHNESS, 1.0)
     searched_sd = of_unit_size(model, layer, rough, Units(equations, relative))
     whole = with_network(model, layer, rough, [Units(equations, searched_sd)])
-    shooting, stages = settled_search(whole, choose_family)
-    exact = not model.statement.allows_process_noise
-    level, (estimate, *_) = stages[-1] if exact else max(stages, key=lambda stage: stage.evidence)
-    system = shooting.smoother(level, estimate.path, robust=False).linearise(estimate)[0].system
+    fit = searched(whole, open_ended=True).screened[0].fit
+    shooting, (level, (estimate, *_)) = fit.shooting, fit.stage
+    system = fit.linearised().system
 
     flow, grid = shooting.flow(level.stiff), shooting.grid
     visits = Visits(flow.unlink(estimate.path), grid.inputs, grid.t, flow.law(estimate.theta)[0][1])

@@ -17,6 +17,7 @@ from ..model.scales import rms
 from ..model.statement import Statement
 
 _STATED = ("data", "basis", "structure", "prior", "form", "x0_prior", "sigma_prior", "is_field")
+_CHOICES = ("noise", "background", "steps", "stiff", "widening", "featureless")
 _DEFAULT_SCALE = {"normal": 2.0, "laplace": 0.3, "horseshoe": 1.5}
 
 
@@ -37,7 +38,8 @@ def from_format_1(record: Mapping[str, Any]) -> dict[str, Any]:
     else:
         blocks = {"sigma": _regression_sigma(statement, old["system"])}
     priors = Priors(_coefficients(statement, old["scales"], choices), blocks)
-    model = {"statement": stated, "choices": choices, "priors": priors.to_dict()}
+    kept = {name: choices[name] for name in _CHOICES} | {"disturbed": choices["process_floor"] is not None}
+    model = {"statement": stated, "choices": kept, "priors": priors.to_dict()}
     return dict(record) | {"model": model | {name: old[name] for name in ("scales", "system")}}
 
 

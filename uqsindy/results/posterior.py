@@ -14,7 +14,7 @@ import xarray as xr
 from ..data.runs import Data
 from ..dynamics.equations import Equations
 from ..errors import DataError
-from . import storage, tables
+from . import mixture, storage, tables
 from .display import figures, printout, sections
 from .draws import Ranking, pooled, rank_models
 from .forecasts.forecast import Forecast
@@ -27,14 +27,23 @@ class Posterior:
     """The posterior over equations, starts and noise. `fit` and `load` make one; print it first.
 
     Attributes:
-        model: The `Model` that was fitted.
+        model: The `Model` that was fitted, under the most probable error model.
+        rivals: The same under any other error models that hold draws.
         idata: The draws and diagnostics, as an ArviZ DataTree.
         reliable: False if the answer failed one of its checks.
         notes: What the checks found, each with a next step.
     """
 
-    def __init__(self, model: Model, idata: xr.DataTree, notes: Sequence[str] = (), reliable: bool = True) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: Model,
+        idata: xr.DataTree,
+        notes: Sequence[str] = (),
+        reliable: bool = True,
+        rivals: Sequence[Model] = (),
+        considered: Sequence[Sequence[Any]] = (),
+    ) -> None:
+        self.model, self.rivals, self._considered = model, list(rivals), list(considered)
         self.idata = idata
         self.notes = list(notes)
         self.reliable = bool(reliable)
@@ -75,6 +84,29 @@ class Posterior:
     def models(self, top: int | None = None) -> pd.DataFrame:
         """The models among the draws, ranked: probability, number of terms, and each equation's terms."""
         return tables.model_table(self.ranking, list(self.model.basis.names), self.left_sides, top)
+
+    def error_models(self) -> pd.DataFrame:
+        """The probability of each account of the errors, most probable first.
+
+        `idata["sample_stats"]["error_model"]` gives each draw's row. One that the evidence gave only a few per cent
+        was not sampled, and has probability 0.
+        """
+        from ..model.error_models import ErrorModel
+
+        sampled = [ErrorModel.of(model.choices) for model in (self.model, *self.rivals)]
+        rows = list(dict.fromkeys([*sampled, *(ErrorModel(*each) for each in self._considered)]))
+        table = pd.DataFrame(rows, pd.Index([row.name for row in rows], name="error model"))
+        counts = np.bincount(mixture.error_model_of_draws(self.idata), minlength=len(rows))
+        table.insert(0, "probability", counts / counts.sum())
+        return table.rename(columns={"disturbed": "process_noise", "correlated": "noise_correlation"})
+
+    @cached_property
+    def parts(self) -> list[tuple[Model, xr.Dataset]]:
+        """Each error model that holds draws, with those draws and their own noise."""
+        if not self.rivals:
+            return [(self.model, self.sample)]
+        models = self.model, *self.rivals
+        return [(model, mixture.own_draws(self.idata, self.sample, k)) for k, model in enumerate(models)]
 
     def coefficients(self, prob: float = 0.9) -> pd.DataFrame:
         """Each term's probability and coefficient, indexed by equation and term.
@@ -127,9 +159,12 @@ class Posterior:
             options: For a field, how to simulate it; see the page on fields.
         """
         if isinstance(self.model.data, Data):
-            from .forecasts.trajectories import predict_run
+            from .forecasts.trajectories import DEFAULT_DRAWS, predict_run
 
-            return predict_run(self.model, self.sample, t, x0, run, inputs, seed, draws, **options)
+            def predict_part(model: Model, sample: xr.Dataset, seed: int, count: int) -> Forecast:
+                return predict_run(model, sample, t, x0, run, inputs, seed, count, **options)
+
+            return mixture.forecast(self.parts, predict_part, seed, DEFAULT_DRAWS if draws is None else draws)
         from .forecasts.fields import predict_field
 
         if run is not None or inputs is not None:
@@ -184,7 +219,9 @@ class Posterior:
             temporary.write_text(html_report(self, title), encoding="utf-8")
 
     def _record(self) -> dict[str, Any]:
-        return {"model": self.model.to_dict(), "notes": self.notes, "reliable": self.reliable}
+        rivals = [{name: each.to_dict()[name] for name in ("choices", "priors")} for each in self.rivals]
+        errors = {"rivals": rivals, "considered": self._considered}
+        return {"model": self.model.to_dict(), "notes": self.notes, "reliable": self.reliable} | errors
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Other processes get what a file gets, and none of the compiled code that a model may hold.
@@ -217,4 +254,6 @@ def load(path: str | os.PathLike) -> Posterior:
 def _restore(idata: xr.DataTree, record: Mapping[str, Any]) -> Posterior:
     from ..model.model import Model
 
-    return Posterior(Model.from_dict(record["model"]), idata, record["notes"], record["reliable"])
+    model = Model.from_dict(record["model"])
+    rivals = [model.under(stored) for stored in record.get("rivals", ())]
+    return Posterior(model, idata, record["notes"], record["reliable"], rivals, record.get("considered", ()))

@@ -14,11 +14,13 @@ from .smoother import Estimate, Smoother
 _BEAM = 3
 _MOST_NODES = 2500
 _MOST_STAGES = 30
+_MOST_STEPS = 48
 _FRUGAL_SIZE = 500_000
 # Defects as a share of the noise. Sigma is held until they are small, because it would collapse otherwise.
 RELEASE_RATIO = 0.4
 _GAUSSIAN_RATIO = 0.03
 _LAST_RATIO = 0.005
+CLOSED_RATIO = 3e-4
 
 
 class Stage(NamedTuple):
@@ -66,7 +68,7 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray]) -> list[Stage]:
         if stages and ratio <= RELEASE_RATIO < stages[-1].level.ratio.max() and shooting.model.basis.parameters:
             # A weak term is dropped while defects are loose, and its inner parameters are lost with it.
             pool += _starts(shooting, smoother, path, [])
-        estimates = _improve(smoother, pool)
+        estimates = improve(smoother, pool)
         stages.append(Stage(level, estimates[: 2 * _BEAM]))
         best, pool = estimates[0], estimates[:_BEAM]
         if ratio > RELEASE_RATIO / 2:
@@ -78,7 +80,7 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray]) -> list[Stage]:
         if ratio <= _LAST_RATIO and not falling:
             break
         level = replace(level, sigma=sigma, ratio=level.ratio if falling else _next_ratio(level.ratio))
-        level = shooting.with_steps(level, best, 0.1 * np.clip(level.ratio, 0.02, 1), 8 if ratio > 1 else 48)
+        level = shooting.with_steps(level, best, 0.1 * np.clip(level.ratio, 0.02, 1), 8 if ratio > 1 else _MOST_STEPS)
     return stages
 
 
@@ -86,10 +88,10 @@ def close(shooting: Shooting, stages: list[Stage]) -> Stage:
     """The supports that the search liked at its last levels, refitted with defects that are all but closed."""
     last, closed = stages[-1], []
     starts: dict[bytes, Any] = {
-        stage.estimates[0].support.tobytes(): (stage.estimates[0], (0.03, 3e-3, 3e-4)) for stage in stages[-6:]
+        stage.estimates[0].support.tobytes(): (stage.estimates[0], (0.03, 3e-3, CLOSED_RATIO)) for stage in stages[-6:]
     }
     starts |= {
-        estimate.support.tobytes(): (estimate, (3e-4,))
+        estimate.support.tobytes(): (estimate, (CLOSED_RATIO,))
         for estimate in last.estimates
         if estimate.evidence >= last.evidence - 25
     }
@@ -104,13 +106,24 @@ def close(shooting: Shooting, stages: list[Stage]) -> Stage:
     return Stage(closed[0][1], [estimate for estimate, _ in closed])
 
 
+def over_whole_record(shooting: Shooting, stage: Stage) -> tuple[Shooting, Stage]:
+    """The best fit of an excerpt, refitted to every row."""
+    whole = Shooting(shooting.model, shooting.model.grid)
+    level = replace(stage.level, steps=whole.first_level().steps)
+    estimate = stage.estimates[0]._replace(path=whole.rough_path())
+    for least in (0.3, 0.01):
+        loose = replace(level, ratio=np.maximum(level.ratio, least))
+        estimate = whole.smoother(loose, estimate.path, robust=False).fit(estimate, iterations=3)
+    return whole, Stage(whole.with_steps(level, estimate, 0.002, _MOST_STEPS), [estimate])
+
+
 def _next_ratio(ratio: np.ndarray) -> np.ndarray:
     if ratio.max() > RELEASE_RATIO:
         return np.maximum(ratio / np.where(ratio > 8, 4, 2.5), RELEASE_RATIO)
     return ratio / 3
 
 
-def _improve(smoother: Smoother, pool: list[Estimate]) -> list[Estimate]:
+def improve(smoother: Smoother, pool: list[Estimate]) -> list[Estimate]:
     """Refit the pool, then add, drop and swap terms on each fit's linearisation and refit the most promising."""
     fits: dict[bytes, Estimate] = {}
     # With a large library each fit is dear, so only those that may come close to the best are made.

@@ -24,9 +24,13 @@ _MOST_MODES, _SLIGHT_MODE = 6, 8.0
 
 
 class Atlas:
-    """Grows from a few starts: first through neighbouring supports, then by splitting the worst pieces."""
+    """Grows from a few starts: first through neighbouring supports, then by splitting the worst pieces.
 
-    def __init__(self, density: Density, rng: np.random.Generator) -> None:
+    An error model that holds only part of the posterior gets that much of the `effort`.
+    """
+
+    def __init__(self, density: Density, rng: np.random.Generator, effort: float = 1.0) -> None:
+        self._effort = effort
         self.density, self.positions, self._rng = density, density.positions, rng
         self.proposal = Proposal.of(self.positions, long_tails=True)
         self.supports: dict[bytes, Support] = {}
@@ -35,7 +39,7 @@ class Atlas:
         self._visited: dict[bytes, Support] = {}
         self._flip_chances: dict[bytes, np.ndarray] = {}
         # How many charts to fit at most. One takes some 400 evaluations, and Python's time on top.
-        self._budget = int(np.clip(1.8e6 / (3000 + 600 * density.cost), 1, 500))
+        self._budget = int(np.clip(1.8e6 * effort / (3000 + 600 * density.cost), 1, 500))
 
     @property
     def pieces(self) -> list[Piece]:
@@ -55,6 +59,20 @@ class Atlas:
         """The effective share of importance draws, were they spread over the pieces in the best way."""
         masses, efficiencies = np.array([(piece.log_mass, piece.efficiency) for piece in self.pieces]).T
         return float(normalised(masses) @ efficiencies**-0.5) ** -2
+
+    @property
+    def misfit(self) -> float:
+        """How far test draws fall short of the best piece. Under chaos an exact ODE's ridge is too thin to chart."""
+        return self.best.pieces[0].misfit
+
+    def redrawn(self, density: Density) -> "Atlas":
+        """A new atlas for the same model under another solver, started from the best modes of this one."""
+        atlas, modes = Atlas(density, self._rng, self._effort), [m for s in self.supports.values() for m in s.modes]
+        for mode in sorted(modes, key=lambda mode: -mode.evidence)[: min(self._budget, 8)]:
+            atlas.add(mode.theta, mode.switches, 25)
+        if atlas.supports:
+            atlas.climb()
+        return atlas
 
     def add(self, theta: np.ndarray, switches: np.ndarray, iterations: int = 12) -> None:
         """Fit a support from θ, and keep the mode unless it is known or slight."""
@@ -147,7 +165,7 @@ class Atlas:
         """The best supports outside the atlas, or none if they hardly matter."""
         keys, evidences = (list(self._frontier), np.array([evidence for evidence, _ in self._frontier.values()]))
         inside = log_sum_exp(np.array([support.mode.evidence for support in self.supports.values()]))
-        if not keys or log_sum_exp(evidences) < inside + np.log(_LEFT_OUTSIDE):
+        if not keys or log_sum_exp(evidences) < inside + np.log(_LEFT_OUTSIDE / max(self._effort, 0.1)):
             return []
         return [keys[i] for i in np.argsort(-evidences, kind="stable")[:count]]
 

@@ -12,7 +12,7 @@ from ..charts.proposals import locate, map_draws
 from .nuts import MOST_DEPTH, Nuts
 
 _TARGET_ACCEPTANCE = 0.8
-_HOPS = 8
+_HOPS, _FAR = 8, 2.5
 _RECORD = "z", "log_density", "energy", "acceptance_rate", "n_steps", "diverging", "step_size"
 
 
@@ -33,7 +33,7 @@ class Chain:
         self._cumulative = np.cumsum(self._shares)[:-1]
         efficiency, cost = atlas.efficiency, self._density.cost
         self._tries = int(np.clip(min(8 / efficiency**3, 600 / (cost + 5)), 2, 40))
-        self.step_scale = 1.0
+        self.step_scale, self._scales = 1.0, len(atlas.positions.scales)
         self.piece = max(self._pieces, key=lambda piece: piece.log_mass)
         # In many dimensions a chart's slight errors add up. They call for no shorter steps, and they cancel
         # between charts at a fixed z.
@@ -58,7 +58,8 @@ class Chain:
             if stop.is_set():
                 raise KeyboardInterrupt
             self._take_offer(*offer)
-            if self._hops:
+            # Where one chart falls short its neighbours' do too, so that far from the centre only a hop gets across.
+            if self._hops or (len(self._pieces) > 1 and np.abs(self._z[: self._scales]).max(initial=0) > _FAR):
                 self._hop()
             self._flip()
             stats = self._slide(turn % self.nuts_period == 0, tune)

@@ -32,9 +32,10 @@ class Diagnostics(NamedTuple):
     min_ess: float
     divergent_share: float
 
-    @property
-    def converged(self) -> bool:
-        return self.max_rhat <= WORST_RHAT and self.min_ess >= LEAST_ESS and self.divergent_share <= MOST_DIVERGENT
+    def suffice(self, share: float) -> bool:
+        """Whether the draws have converged well enough for a part that holds this share of the posterior."""
+        mixed = share * (self.max_rhat - 1) <= WORST_RHAT - 1 and self.min_ess >= share * LEAST_ESS
+        return mixed and share * self.divergent_share <= MOST_DIVERGENT
 
 
 def _divergent_share(record: Record) -> float:
@@ -61,18 +62,19 @@ def sample(
     draws: int | None,
     rng: np.random.Generator,
     report: Callable[[str, int, int], None],
+    share: float = 1.0,
 ) -> Draws:
     """Take `draws` in each chain or, if that is None, as many as convergence needs, up to a cap."""
-    goal = draws or -(-affordable(atlas, 4e5, 640, 1400) // chains)
+    goal = draws or -(-int(np.sqrt(share) * affordable(atlas, 4e5, 640, 1400)) // chains)
     cap = draws or -(-affordable(atlas, 2e6, 4000, 40_000) // chains)
     with _Chains(atlas, nuts, chains, rng, report) as walkers:
         regrowths = 0
         while True:
             record = walkers.extend_to(goal)
             diagnostics = diagnose(atlas, record)
-            far_off = diagnostics.max_rhat > _HOPELESS_RHAT or diagnostics.min_ess * cap / goal < LEAST_ESS / 4
+            far_off = diagnostics.max_rhat > _HOPELESS_RHAT or diagnostics.min_ess * cap / goal < share * LEAST_ESS / 4
             hopeless = goal >= cap / 8 and far_off
-            if diagnostics.converged:
+            if diagnostics.suffice(share):
                 break
             # Chains that dwell outside the atlas have found what the search missed. Chart that, and start afresh.
             if regrowths < _MOST_REGROWTHS and atlas.adopt(record["theta"], record["switches"]):
@@ -94,7 +96,7 @@ def sample(
                 goal = min(goal + goal // 3 + 1, cap)
     evidence = weighted_draws(atlas, affordable(atlas, 3e4, 64, 4000), rng).evidence
     theta, switches = record.pop("theta"), record.pop("switches")
-    failure = None if diagnostics.converged else _advice(diagnostics, goal, draws is None)
+    failure = None if diagnostics.suffice(share) else _advice(diagnostics, goal, draws is None)
     return Draws(theta, switches, record, evidence | diagnostics._asdict(), failure)
 
 

@@ -43,7 +43,7 @@ class Priors:
         blocks = {"parameters": Block.of(np.zeros(len(inner)), inner), "x0": _starts(statement, scales, choices)}
         varying = getattr(choices, "varying", None)
         variation = variation_of(varying, statement, coefficients, blocks["parameters"], scales) if varying else None
-        return cls(coefficients, blocks | noise_scales.of_record(statement, choices), variation)
+        return cls(coefficients, blocks | noise_scales.of_record(statement, scales, choices), variation)
 
     @cached_property
     def unknowns(self) -> Unknowns:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ...inference.accuracy import TOLERANCE
+from ...inference.charts.laplace import fit_mode
 from ...inference.settle import Settled
 from ...model.scales import autocorrelation_test, rms
 from .finding import SIGNIFICANCE, Finding, listed
@@ -15,6 +16,8 @@ from .record import FitRecord
 # Model error that moves a state by this share of its spread, while it crosses that spread, is a misfit.
 _LARGE_ERROR = 0.05
 _DOMINANT_ERROR = 0.25
+# A random walk gives the terms this gain in log evidence less than once in twenty times.
+_CLEAR_GAIN = 3.0
 
 
 def no_dynamics(fit: FitRecord) -> Iterator[Finding]:
@@ -39,12 +42,25 @@ def random_walk(fit: FitRecord) -> Iterator[Finding]:
     free = fit.model.structure.matrix.any(axis=1)
     draws = np.ma.masked_equal(fit.values.xi.reshape(len(fit.theta), -1)[:, free], 0)
     likely = fit.inclusion.ravel()[free] > 0.5
-    if not (likely & (abs(draws.mean(axis=0)) > 5 * draws.std(axis=0)).filled(False)).any():
+    if (likely & (abs(draws.mean(axis=0)) > 5 * draws.std(axis=0)).filled(False)).any():
+        return
+    if _gain_from_terms(fit) < _CLEAR_GAIN:
         yield Finding(
-            "These data cannot be told from a random walk: process noise does most of the moving, and no term "
-            "stands five standard errors from zero. Record for longer, or start further from equilibrium.",
+            "These data cannot be told from a random walk: process noise does most of the moving, and the terms "
+            "explain little more than it does alone. Record for longer, or start further from equilibrium.",
             True,
         )
+
+
+def _gain_from_terms(fit: FitRecord) -> float:
+    """The log Bayes factor against leaving out every optional term. Without switches it is unknown, and 0."""
+    prior = fit.positions.slab_prior
+    if (bare := prior.probability == 1).all():
+        return np.inf
+    if not fit.positions.has_switches:
+        return 0.0
+    found = fit_mode(fit.density, np.median(fit.theta, axis=0), bare, iterations=30)
+    return np.inf if found is None else fit.log_evidence - found[0].evidence + prior.log_prob(bare)
 
 
 def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
@@ -55,7 +71,7 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
         error = np.maximum(error[:width], error[width:].max(initial=0))
     else:
         error = np.median(fit.sd, axis=0) / fit.spread[:width] * 10
-        patterned |= (settled.process_gain > 30) & (error == error.max())
+        patterned |= (_barred_gain(settled) > 30) & (error == error.max())
     names = np.array(fit.model.basis.states[:width])
     if (large := patterned & (error > _LARGE_ERROR)).any():
         yield Finding(
@@ -69,6 +85,11 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
             f"The residuals of {listed(list(names[patterned]))} are small but have a pattern, so intervals may be "
             "somewhat too narrow. Look at plot_residuals() for a missing term or for correlated noise."
         )
+
+
+def _barred_gain(settled: Settled) -> float:
+    """The log evidence that process noise would gain, if the fit was not allowed to weigh it."""
+    return 0.0 if any(each.disturbed or each.correlated for each in settled.considered) else settled.process_gain
 
 
 def _patterned(fit: FitRecord, residuals: np.ndarray) -> bool:
@@ -91,16 +112,12 @@ def _patterned(fit: FitRecord, residuals: np.ndarray) -> bool:
 
 
 def likelihood(fit: FitRecord, settled: Settled, solver_error: float) -> Iterator[Finding]:
-    causes = {
-        "chaos": "one solve from the start cannot follow the record, as happens under chaos",
-        "model error": f"the evidence prefers it to the exact ODE, by about {settled.process_gain:.0f} nats",
-    }
-    if settled.reason:
+    if settled.chaos and fit.model.process_noise:
         yield Finding(
-            f"The model has process noise, because {causes[settled.reason]}. Intervals and forecasts carry it. "
-            "Pass process_noise=0 to insist on the exact ODE."
+            "The equations magnify their start so much, as happens under chaos, that one solve cannot follow the "
+            "record. A slight process noise stands in for the exact ODE, and intervals and forecasts carry it."
         )
-    elif settled.process_gain > 10 and not fit.model.process_noise:
+    elif _barred_gain(settled) > 10:
         yield Finding(
             f"The exact ODE was fitted, but process noise would raise the log evidence by about "
             f'{settled.process_gain:.0f}. Fit again with process_noise="infer" to see which terms survive it.'

@@ -22,9 +22,9 @@ LEAST_PROBABILITY_SHOWN = 0.01
 CHANGE_WIDTH = 80
 RUNS_SHOWN = 2
 SIGMA_MEANS = {
-    "lognormal": "; sigma is relative",
-    "proportional": "; sigma is relative",
-    "counts": "; sigma is the relative spread beyond Poisson's",
+    "lognormal": "Its sigma is relative.",
+    "proportional": "Its sigma is relative.",
+    "counts": "Its sigma is the relative spread beyond Poisson's.",
 }
 DIAGNOSTICS = {
     "max_rhat": "worst R-hat {:.3f}",
@@ -118,7 +118,7 @@ def _describe_change(posterior: Posterior, support: np.ndarray) -> str:
 
 
 def _other_unknowns(posterior: Posterior) -> Section:
-    model, sample = posterior.model, posterior.sample
+    sample = posterior.sample
     kinds = {"parameters": "{}", "sigma": "noise sigma of {}", "process_noise": "process noise of {}"}
     kinds |= {"noise_time": "correlation time of the noise of {}", "noise_share": "correlated share of the noise of {}"}
     runs = sample.sizes.get("run", 0)
@@ -127,17 +127,20 @@ def _other_unknowns(posterior: Posterior) -> Section:
     rows: list[Row] = [["quantity", "mean, all models", f"{PROB:.0%} interval"]]
     for variable, label in kinds.items():
         rows += [[label.format(*names), *_estimate_of(values)] for names, values in scalars(sample, variable)]
-    if model.form != "trajectory":
-        dynamics = f"The likelihood is a regression in the {model.form} form."
-    elif model.process_noise:
-        dynamics = "The model has process noise: the states stray from the equations by random kicks."
-    else:
-        dynamics = "There is no process noise: the states follow the equations exactly."
-    noise = f"Measurement noise is {model.noise} ({model.noise_note}){SIGMA_MEANS.get(model.noise, '')}."
     title = "Noise and starts" if 0 < runs <= RUNS_SHOWN else "Noise"
     return Section(
-        "Parameters and noise" if "parameters" in sample else title, paragraphs=[noise, dynamics], table=rows
+        "Parameters and noise" if "parameters" in sample else title, paragraphs=_errors(posterior), table=rows
     )
+
+
+def _errors(posterior: Posterior) -> list[str]:
+    model, chances = posterior.model, posterior.error_models()["probability"]
+    if model.form != "trajectory":
+        return [f"The likelihood is a regression in the {model.form} form, with normal noise."]
+    weighed = len(chances) > 1
+    line = "; ".join(f"{name}{f' {Probability(chance)}' * weighed}" for name, chance in chances.items() if chance)
+    remarks = ["The noise's figures are for the first."] * bool(posterior.rivals) + [SIGMA_MEANS.get(model.noise, "")]
+    return [" ".join(filter(None, [f"Error model{'s' * bool(posterior.rivals)}: {line}.", *remarks]))]
 
 
 def _estimate_of(values: np.ndarray) -> tuple[str, str]:

@@ -1,0 +1,104 @@
+"""Weigh the error models by their evidence, and sample each as well as its weight calls for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numerics.algebra import log_sum_exp, normalised
+from .accuracy import accurate, judge
+from .charts.atlas import Atlas
+from .density import Density
+from .draws import Draws
+from .importance import affordable, importance_sample, weighted_draws
+from .mcmc.nuts import Nuts
+from .mcmc.sampling import LEAST_ESS, sample
+from .settle import Rival
+from .variational.svi import Variational
+
+Report = Callable[[str, int, int], None]
+
+_LEAST_PROBABILITY = 0.02
+_RESAMPLED_DRAWS = 2000
+_MOST_SOLVERS = 4
+
+
+class Part(NamedTuple):
+    """One error model's draws, which are as many as its share of the posterior."""
+
+    density: Density
+    draws: Draws
+    solver_error: float
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """How the user asked for the posterior to be drawn."""
+
+    method: str
+    guide: str | None
+    chains: int
+    draws: int | None
+    rng: np.random.Generator
+    report: Report
+
+    def average(self, rivals: list[Rival]) -> list[Part]:
+        """The parts of the posterior, the most probable first. Its facts and failure are those of the whole."""
+        atlases = [self._prepared(accurate(rival.atlas, self.rng), rival.share > 0.6) for rival in rivals]
+        if len(rivals) == 1:
+            part = self._solved(atlases[0], 1.0, True)
+            facts = part.draws.facts | {"log_evidence": part.draws.facts["log_evidence"] + rivals[0].log_prior}
+            return [part._replace(draws=replace(part.draws, facts=facts))]
+        estimates = [weighted_draws(each, affordable(each, 1.5e5, 200, 20_000), self.rng).evidence for each in atlases]
+        log_weights, errors = np.array([[each["log_evidence"], each["log_evidence_error"]] for each in estimates]).T
+        log_weights += [rival.log_prior for rival in rivals]
+        chances = normalised(log_weights)
+        kept = [i for i in np.argsort(-chances, kind="stable") if chances[i] > _LEAST_PROBABILITY]
+        weights = chances[kept] / chances[kept].sum()
+        parts = [self._solved(atlases[i], weight, i == kept[0]) for i, weight in zip(kept, weights, strict=True)]
+
+        length = parts[0].draws.theta.shape[1]
+        total = self.draws or (round(length / weights[0]) if self.method == "nuts" else length)
+        counts = np.sort(np.diff(np.round(total * np.cumsum([0, *weights])).astype(int)))[::-1]
+        facts = {
+            "log_evidence": float(log_sum_exp(log_weights)),
+            "log_evidence_error": np.hypot.reduce(chances * errors),
+        }
+        failure = next(filter(None, (part.draws.failure for part in parts)), None)
+        parts[0] = parts[0]._replace(draws=replace(parts[0].draws, facts=parts[0].draws.facts | facts, failure=failure))
+        return [part._replace(draws=part.draws.spaced(n)) for part, n in zip(parts, counts, strict=True) if n]
+
+    def _prepared(self, atlas: Atlas, leads: bool) -> Atlas:
+        # A method's kernel is made first, so that it compiles while the atlas grows.
+        if leads and self.method == "nuts":
+            Nuts(atlas.density, atlas.pieces[0].chart)
+        elif leads and self.method == "svi":
+            Variational(atlas, self.guide)
+        self.report("charting", 0, 0)
+        atlas.explore()
+        atlas.refine()
+        return atlas
+
+    def _solved(self, atlas: Atlas, weight: float, leads: bool) -> Part:
+        """Draws that the solver has not shaped, if its steps can be made fine enough."""
+        for turn in range(1, _MOST_SOLVERS + 1):
+            draws = self._draw(atlas, weight, leads)
+            error, finer = judge(atlas.density, *draws.pooled, caution=1 if leads else weight)
+            if finer is None or turn == _MOST_SOLVERS or not (better := atlas.redrawn(Density(finer))).supports:
+                break
+            atlas = self._prepared(better, leads)
+        return Part(atlas.density, draws, error)
+
+    def _draw(self, atlas: Atlas, weight: float, leads: bool) -> Draws:
+        """The leader gets the method in full. For the rest, weighted draws from the charts will often do."""
+        shape, share = (self.chains, self.draws or -(-_RESAMPLED_DRAWS // self.chains)), 1 if leads else 1.5 * weight
+        if leads and self.method == "svi":
+            return Variational(atlas, self.guide).sample(shape, self.rng, self.report)
+        if not leads or self.method == "gaussian":
+            draws = importance_sample(atlas, shape, self.rng, share=share)
+            if self.method != "nuts" or not (draws.failure or draws.facts["importance_ess"] < share * LEAST_ESS):
+                return draws
+        count = self.draws and int(np.ceil(weight * self.draws))
+        nuts = Nuts(atlas.density, atlas.pieces[0].chart)
+        return sample(atlas, nuts, self.chains, count, self.rng, self.report, share)

@@ -1,0 +1,164 @@
+"""Weigh the error models roughly on the search's fits, so that only those that may matter are compiled."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..model.choices import resolution
+from ..model.error_models import ErrorModel
+from ..model.scales import rms
+from ..numerics.algebra import log_sum_exp
+from .descent import Stage
+from .noise_fit import NoiseFit
+from .shooting import Shooting
+
+# A rival that trails by this many nats is not worth more work.
+_REACH = 7.0
+_MOST_SWEEPS = 6
+# Process noise starts from at least this share of the measurement noise in a row, where its evidence has a slope.
+_FIRST_RATIO = 0.1
+# Where proportional noise may stop shrinking, as a share of a column's root mean square.
+_BACKGROUNDS = np.geomspace(0.01, 1, 13)
+
+
+class Screened(NamedTuple):
+    """An error model's fits, and the log of its prior probability."""
+
+    fit: NoiseFit
+    log_prior: float
+
+    @property
+    def error_model(self) -> ErrorModel:
+        return self.fit.error_model
+
+    @property
+    def log_weight(self) -> float:
+        return self.log_prior + self.fit.evidence
+
+
+def screen(
+    shooting: Shooting, closed: Stage, loosest: Stage, priors: Mapping[ErrorModel, float], log_share: float
+) -> list[Screened]:
+    """The error models, best first, from the search's fits with their defects closed and at their best.
+
+    `log_share` is what the search's own family pays for any setting that was fitted.
+    """
+    rivals, own = _Rivals(priors), [each for each in priors if each.noise == shooting.model.noise]
+    simplest = rivals.add(_first_fit(shooting, closed, loosest, own[0]), log_share)
+    if _is_noiseless(shooting, closed):  # Nothing is left to tell error models apart, and the plainest will do.
+        plainest = next(iter(priors))
+        return [simplest if plainest == own[0] else rivals.add(*_in_family(simplest.fit, plainest.noise))]
+    for error_model in own[1:]:
+        rivals.add(_first_fit(shooting, closed, loosest, error_model), log_share)
+
+    # The other families are tried with the best kind of error, and with each kind that they might then win with.
+    by_kind = {each.error_model.kind: each for each in rivals.ranked()}
+    gains: dict[str, float] = {}
+    for kind, source in by_kind.items():
+        for error_model in priors:
+            hope = source.log_weight + gains.get(error_model.noise, np.inf) > rivals.ranked()[0].log_weight - _REACH
+            if error_model.kind == kind and error_model not in own and (hope or not any(kind)):
+                gain = rivals.add(*_in_family(source.fit, error_model.noise)).log_weight - source.log_weight
+                gains[error_model.noise] = np.fmax(gains.get(error_model.noise, -np.inf), gain)
+    return rivals.ranked()
+
+
+class _Rivals:
+    """Gives each error model as much work as its chances deserve."""
+
+    def __init__(self, priors: Mapping[ErrorModel, float]) -> None:
+        self._priors = priors
+        self._all: list[Screened] = []
+
+    def ranked(self) -> list[Screened]:
+        return sorted(self._all, key=lambda each: -each.log_weight)
+
+    def add(self, fit: NoiseFit, log_share: float) -> Screened:
+        new = Screened(fit, np.log(self._priors[fit.error_model]) + log_share)
+        best = max((each.log_weight for each in self._all), default=-np.inf)
+        simplest = self._all[0].log_weight if self._all else -np.inf
+        self._all.append(new)
+        gain, plain = fit.tune(singly=False), not any(fit.error_model.kind)
+        for sweep in range(0 if plain else _MOST_SWEEPS):
+            # Until it has chosen its own terms, a rival to the simplest model is underrated.
+            if new.log_weight + 2 * gain < (best if sweep > 1 else simplest) - _REACH or (sweep > 1 and gain < 0.5):
+                break
+            if sweep == 1 and len(self._priors) > 1:
+                fit.choose_terms()
+            gain = fit.tune(singly=sweep > 0 or new.log_weight > simplest - _REACH)
+        if new.log_weight > best - _REACH and len(self._priors) > 1:
+            fit.count_neighbours()
+        return new
+
+
+def with_process_noise(exact: Screened) -> Screened:
+    """The same error model with a slight process noise, which lets a filter follow chaos."""
+    origin, stage = exact.fit.shooting, exact.fit.stage
+    shooting = Shooting(origin.model.with_choices(disturbed=True), origin.grid)
+    fit = NoiseFit(shooting, stage, process_noise=_first_kicks(shooting, stage), **exact.fit.scales)
+    fit.tune(singly=False)
+    return Screened(fit, exact.log_prior)
+
+
+def _first_fit(shooting: Shooting, closed: Stage, loosest: Stage, error_model: ErrorModel) -> NoiseFit:
+    """The search's fits, with their defects closed or at their best, under an error model of its own family."""
+    model = shooting.model.with_choices(**error_model._asdict())
+    if not error_model.disturbed:
+        stage = closed._replace(estimates=closed.estimates + loosest.estimates[: error_model.correlated])
+        return NoiseFit(Shooting(model, shooting.grid), stage, sigma=closed.level.sigma)
+    stage = loosest._replace(estimates=[loosest.estimates[0], closed.estimates[0], *loosest.estimates[1:]])
+    q = _first_kicks(shooting, loosest)
+    return NoiseFit(Shooting(model, shooting.grid), stage, sigma=loosest.level.sigma, process_noise=q)
+
+
+def _first_kicks(shooting: Shooting, stage: Stage) -> np.ndarray:
+    """The process noise that a stage's defects stand for."""
+    noise = np.median(shooting.noise_sd(stage.estimates[0].path, stage.level.sigma), axis=0)
+    return np.maximum(stage.level.ratio, _FIRST_RATIO) * noise / np.sqrt(shooting.grid.typical_step)
+
+
+def _is_noiseless(shooting: Shooting, closed: Stage) -> bool:
+    """Whether the exact ODE leaves no more than the least noise that a model allows."""
+    noise = np.median(shooting.noise_sd(closed.estimates[0].path, closed.level.sigma), axis=0)
+    return bool((noise < 10 * shooting.noise.least_sigma * shooting.spread).all())
+
+
+def _in_family(source: NoiseFit, noise: str) -> tuple[NoiseFit, float]:
+    """A fit carried over to another family, and the log share of the prior that any setting of that family holds."""
+    origin, stage, scales = source.shooting, source.stage, source.scales
+    model, log_share = origin.model.with_choices(noise=noise), 0.0
+    if noise == "proportional":
+        background, log_share = fit_background(origin, stage)
+        model = model.with_choices(background=background)
+    shooting = Shooting(model, origin.grid)
+    rough, estimates = shooting.rough_path(), []
+    for estimate in stage.estimates[:3]:
+        # On the log scale a fit that strays towards zero is a hopeless start, and the data are a better one.
+        path = shooting.link(origin.coordinates.unlink(estimate.path))
+        estimates.append(estimate._replace(path=np.where(model.log_states & (path < rough - 1), rough, path)))
+
+    scales["sigma"] = scales["sigma"] * shooting.first_level().sigma / origin.first_level().sigma
+    if "process_noise" in scales:
+        new, old = (resolution(model.statement, model.scales, each.noise) for each in (shooting, origin))
+        scales["process_noise"] = scales["process_noise"] * new / old
+    elif "white_ratio" not in scales:
+        for _ in range(2):
+            level = replace(stage.level, sigma=shooting.fitted_sigma(estimates[0], 0.0))
+            estimates[0] = shooting.smoother(level, estimates[0].path, robust=False).fit(estimates[0], iterations=4)
+        scales["sigma"] = shooting.fitted_sigma(estimates[0], 0.0)
+    return NoiseFit(shooting, Stage(stage.level, estimates), **scales), log_share
+
+
+def fit_background(shooting: Shooting, stage: Stage) -> tuple[np.ndarray, float]:
+    """Where each column's proportional noise stops shrinking, and the log share of the trials that do as well."""
+    estimate, data = stage.estimates[0], shooting.data
+    x = shooting.noise.unlink(shooting.coordinates.loc(data, estimate.path, estimate.theta))
+    y = np.where(data.measured, data.y, np.nan)
+    trials = rms(y, 0) * _BACKGROUNDS[:, None]
+    variance = x**2 + trials[:, None] ** 2
+    cost = np.log(np.nanmean((y - x) ** 2 / variance, axis=1)) + np.nanmean(np.log(variance) + 0 * y, axis=1)
+    log_ratios = np.nan_to_num(cost.min(axis=0) - cost) * data.measured.sum(axis=0) / 2
+    log_share = (log_sum_exp(log_ratios, axis=0) - np.log(len(trials))).sum()
+    return trials[cost.argmin(axis=0), np.arange(y.shape[1])], float(log_share)
