@@ -61,7 +61,7 @@ class Seeds:
 
     def _misses(self) -> float:
         level, (best, *_) = self._stage
-        residuals = self.fit.shooting.smoother(level, best.path, robust=False).residuals(best.path, best.theta)
+        residuals = self.fit.shooting.smoother(level, best.path, robust=False).residuals(best.path, best.by_run)
         return float(1.5 * np.median(np.abs(residuals)[self.fit.shooting.data.measured]))
 
 
@@ -94,7 +94,7 @@ def is_too_sensitive(seeds: Seeds, atlas: Atlas) -> bool:
 def _growth(fit: NoiseFit) -> float:
     """The most by which the fitted equations magnify a change in a run's start."""
     shooting, (level, (estimate, *_)), growth = fit.shooting, fit.stage, 1.0
-    arrival = shooting.flow(level.stiff)(estimate.path, estimate.theta, level.steps)
+    arrival = shooting.flow(level.stiff)(estimate.path, estimate.by_run, level.steps)
     jacobians = arrival.by_state() * shooting.spread / shooting.spread[:, None]
     for run in shooting.grid.runs:
         carried = np.eye(len(shooting.spread))

@@ -1,8 +1,7 @@
 """The shapes that wide priors on the noise give a posterior, and the maps that undo them.
 
-Data bound a faint noise from above only, which skews its scale. A short record tells how far each row lies from
-its forecast but hardly which noise is to blame, which makes an elbow in log sigma and log q. And where sigma is
-small beside the process noise, a run's start is pinched to its first measurement.
+Data bound a faint noise from above only, which skews its scale. And where sigma is small beside the process noise,
+a run's start is pinched to its first measurement.
 """
 
 from collections.abc import Iterator
@@ -37,50 +36,31 @@ def skew_for(points: np.ndarray, log_density: np.ndarray) -> tuple[float, float,
 
 
 class Funnel(NamedTuple):
-    """Bends the elbows and pinches the starts, about a chart's centre.
+    """The point (parameter,) that each start closes in on, and how fast (parameter, scale) as the scales change."""
 
-    Attributes:
-        shares: (column, scale): the share of each column's one-row variance that each scale supplies.
-        units: The change in the log of each scale for a unit of its θ.
-        anchor, pinch: (parameter,) and (parameter, scale): the point that each start closes in on, and how fast.
-    """
-
-    shares: Any
-    units: Any
     anchor: Any
     pinch: Any
 
     @classmethod
     def of(cls, density: Density, linear: Linearisation | None) -> "Funnel":
-        """The maps that a linearisation calls for. Without one they change nothing."""
-        positions, measured, count = density.positions, density.data.measured, len(density.positions.scales)
-        shares, units = np.zeros((measured.shape[1], count)), np.ones(count)
-        anchor, pinch = np.zeros(positions.size), np.zeros((positions.size, count))
+        """The map that a linearisation calls for. Without one it changes nothing."""
+        positions = density.positions
+        anchor, pinch = np.zeros(positions.size), np.zeros((positions.size, len(positions.scales)))
         if linear is None:
-            return cls(shares, units, anchor, pinch)
-        slopes = np.pad(linear.scale_by_log_sd, ((0, 0), (0, 0), (positions.prior_scales, 0)))
-        for role, site, where in density.space.unknowns.positions():
-            if role in ("sigma", "process_noise"):
-                units[where] = site.spread
-                shares[:, where] = slopes[..., where].sum(axis=0) / measured.sum(axis=0)[:, None] / site.spread
-        # Each scale belongs to the column that it matters most to.
-        shares = np.maximum(shares, 0) * (shares.argmax(axis=0) == np.arange(len(shares))[:, None])
-        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+            return cls(anchor, pinch)
         for start, node, rows in _starts(density, linear):
             if (first := rows[0] @ rows[0]) > 0:
                 anchor[start] = linear.theta[start] + rows[0] @ linear.residuals[node] / first
-                pinch[start] = rows[0] ** 2 @ slopes[node] / (1 + (rows**2).sum())
-        return cls(shares, units, anchor, pinch)
+                pinch[start, positions.prior_scales :] = (
+                    rows[0] ** 2 @ linear.scale_by_log_sd[node] / (1 + (rows**2).sum())
+                )
+        return cls(anchor, pinch)
 
     def apply(self, xp: Any, theta: Any, centre: Any) -> tuple[Any, Any]:
-        """The moved θ (..., parameter), and the log determinant. An elbow's is zero."""
-        count = len(self.units)
-        logs = (theta[..., :count] - centre[:count]) * self.units
-        variance = 1 + xp.expm1(2 * logs) @ self.shares.T
-        steps = (logs - (xp.log(variance) / 2 - logs @ self.shares.T) @ xp.sign(self.shares)) / self.units
-        log_pinch = steps @ self.pinch.T
-        theta = theta + (theta - self.anchor) * xp.expm1(log_pinch)
-        return xp.concatenate([centre[:count] + steps, theta[..., count:]], axis=-1), log_pinch.sum(axis=-1)
+        """The moved θ (..., parameter), and the log determinant."""
+        count = self.pinch.shape[1]
+        log_pinch = (theta[..., :count] - centre[:count]) @ self.pinch.T
+        return theta + (theta - self.anchor) * xp.expm1(log_pinch), log_pinch.sum(axis=-1)
 
 
 def _starts(density: Density, linear: Linearisation) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -14,6 +14,7 @@ class FitRecord:
 
     def __init__(self, density: Density, draws: Draws, idata: xr.DataTree) -> None:
         self.model, self.positions, self.data = density.model, density.positions, density.data
+        self.density, self.log_evidence = density, draws.facts["log_evidence"]
         count, unknowns = draws.stats["lp"].size, density.space.unknowns
         self.theta, self.switches = (part.reshape(count, -1) for part in (draws.theta, draws.switches))
         self.included = included = pooled(idata["posterior"].to_dataset()["included"])
