@@ -52,7 +52,7 @@ def build(problem, prior="spike-slab", *data_seed):
 def searched(model, seed):
     """What every method shares."""
     rng = np.random.default_rng(seed)
-    atlas = accurate(settle(model, False, rng).atlas, rng)
+    atlas = accurate(settle(model, False, rng).rivals[0].atlas, rng)
     atlas.explore()
     atlas.refine()
     return atlas

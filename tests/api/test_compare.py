@@ -38,7 +38,7 @@ def test_scores_match_their_definitions_when_some_draws_blow_up(from_draws, deca
     lost = np.arange(400) < 20
     posterior = from_draws(decay_fit.model, {("x", "x"): -0.5 * ~lost, ("x", "x**2"): 1.0 * lost}, sigma=0.1)
     t, miss = np.array([5.0, 6, 7, 8]), np.array([0.05, np.nan, -0.1, 0.4])
-    scores = forecast_scores(posterior.model, posterior.sample, uq.Data(np.exp(-t / 2) + miss, t), seed=0)
+    scores = forecast_scores(posterior.parts, uq.Data(np.exp(-t / 2) + miss, t), seed=0)
     assert scores == pytest.approx(
         {
             "log_score": np.log(0.95) + np.nanmean(stats.norm.logpdf(miss, 0, 0.1)),

@@ -46,7 +46,7 @@ def atlas():
     known = uq.Known(signs={"1": "+"})
     model = uq.Model(uq.Data(runs, [t] * 14), prior=uq.Laplace(), known=known, noise="normal", process_noise=0)
     with np.errstate(all="ignore"):
-        return settle(model, False, np.random.default_rng(0)).atlas
+        return settle(model, False, np.random.default_rng(0)).rivals[0].atlas
 
 
 def test_a_charts_weight_is_its_jacobian_times_its_windows(atlas):

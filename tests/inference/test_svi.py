@@ -83,7 +83,7 @@ def test_a_seed_gives_the_same_draws(fitted):
 @pytest.mark.parametrize("guide", GUIDES)
 def test_training_repairs_a_poor_chart(guide, exact):
     rng = np.random.default_rng(0)
-    atlas = settle(decay_model({"required": ["1", "x"]}), False, rng).atlas
+    atlas = settle(decay_model({"required": ["1", "x"]}), False, rng).rivals[0].atlas
     (piece,) = atlas.pieces
     chart, shear = piece.chart, np.diag([0.4, 0.5, 2.0])
     shear[2, 1] = 0 if guide == "meanfield" else 1.5

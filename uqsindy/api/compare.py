@@ -105,7 +105,7 @@ def _score(posterior: Posterior, held_out: Any, method: str | None, seed: int) -
         )
     if not isinstance(held_out, Data):
         raise DataError(f"held_out is {held_out!r}. Give Data, or a share between 0 and 1 such as 0.25.")
-    return forecast_scores(posterior.model, posterior.sample, held_out, seed) | {"reliable": posterior.reliable}
+    return forecast_scores(posterior.parts, held_out, seed) | {"reliable": posterior.reliable}
 
 
 def _split(data: Data, share: float) -> tuple[Data, Data]:

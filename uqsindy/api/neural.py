@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.names import as_list, position
 from ..data.runs import Data
-from ..errors import ConvergenceWarning, DataError, ModelError
+from ..errors import ConvergenceWarning, DataError, ModelError, ignoring
 from ..model.model import Model
 from ..model.priors.stated import SpikeSlab
 from ..model.statement import takes_statements
@@ -58,8 +58,7 @@ def fit_neural(
         screening = screen(model, layer, gated)
     chances, run = screening.chances(), partial(fit, seed=seed, progress=progress)
     in_full = partial(run, method=method, guide=guide, draws=draws)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Only the fit that is kept should warn.
+    with ignoring(ConvergenceWarning):  # Only the fit that is kept should warn.
         if chances[0] < _SURELY_SHUT:
             kept, alone = (
                 posterior_of(screening.open_model(), True, method, seed, guide, 4, draws, progress),

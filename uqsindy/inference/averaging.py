@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.algebra import log_sum_exp, normalised
-from .accuracy import accurate, judge
+from .accuracy import TOLERANCE, accurate, judge
 from .charts.atlas import Atlas
 from .density import Density
 from .draws import Draws
@@ -85,7 +85,8 @@ class Sampler:
         for turn in range(1, _MOST_SOLVERS + 1):
             draws = self._draw(atlas, weight, leads)
             error, finer = judge(atlas.density, *draws.pooled, caution=1 if leads else weight)
-            if finer is None or turn == _MOST_SOLVERS or not (better := atlas.redrawn(Density(finer))).supports:
+            done = turn == _MOST_SOLVERS or (draws.failure and error < TOLERANCE)
+            if done or finer is None or not (better := atlas.redrawn(Density(finer))).supports:
                 break
             atlas = self._prepared(better, leads)
         return Part(atlas.density, draws, error)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .choices import Choices, suitable_noises
-from .families import FAMILIES
+from .families import FAMILIES, Family
 from .statement import Statement
 
 
@@ -32,16 +32,21 @@ class ErrorModel(NamedTuple):
 def prior_probabilities(statement: Statement) -> dict[ErrorModel, float]:
     """The error models that a statement leaves open, simplest first.
 
-    Each kind is as likely as the next. One that has both process noise and correlated noise must be asked for,
-    since data seldom tell it from its halves.
+    The simplest kind is as likely as the others together. One that has both process noise and correlated noise
+    must be asked for, since data seldom tell it from its halves.
     """
     least = statement.insists_on_process_noise, statement.noise_correlation == "infer"
     kinds = [least, (statement.allows_process_noise, least[1]), (least[0], statement.noise_correlation != "off")]
     families = suitable_noises(statement) if statement.noise == "auto" else [FAMILIES[statement.noise]]
     by_kind = {kind: [each for each in families if each.may_correlate or not kind[1]] for kind in kinds}
     by_kind = {kind: members for kind, members in by_kind.items() if members}
+    odds = {kind: max(len(by_kind) - 1, 1) if kind == least else 1 for kind in by_kind}
     return {
-        ErrorModel(family.name, *kind): family.prior_odds / sum(each.prior_odds for each in members) / len(by_kind)
+        ErrorModel(family.name, *kind): odds[kind] / sum(odds.values()) * family.prior_odds / _total_odds(members)
         for kind, members in by_kind.items()
         for family in members
     }
+
+
+def _total_odds(families: list[Family]) -> float:
+    return sum(family.prior_odds for family in families)

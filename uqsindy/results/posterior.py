@@ -167,9 +167,9 @@ class Posterior:
             return mixture.forecast(self.parts, predict_part, seed, DEFAULT_DRAWS if draws is None else draws)
         from .forecasts.fields import predict_field
 
-        if run is not None or inputs is not None:
-            raise DataError("A field has no runs or inputs. Leave out run= and inputs=.")
-        return predict_field(self.model, self.sample, t, x0=x0, seed=seed, draws=draws, **options)
+        if run is not None:
+            raise DataError("A field has no runs. Leave out run=.")
+        return predict_field(self.model, self.sample, t, x0=x0, inputs=inputs, seed=seed, draws=draws, **options)
 
     def suggest(
         self,

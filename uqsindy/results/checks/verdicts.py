@@ -8,8 +8,10 @@ from ...inference.settle import Settled
 from .error_models import likelihood, misfit, no_dynamics, random_walk
 from .finding import Finding
 from .hidden import hidden
+from .instruments import error_bars, saturation
 from .prior_influence import prior_decides
 from .record import FitRecord
+from .regression import unexplained_rates
 from .rival_terms import dependences
 from .sampling_rate import sparse
 
@@ -21,10 +23,14 @@ def verdicts(
     fit = FitRecord(density, draws, idata)
     findings = [Finding(draws.failure, True)] if draws.failure else []
     findings += [*no_dynamics(fit), *dependences(fit), *prior_decides(fit)]
-    if density.model.system is None:
+    if density.model.system is not None:
+        findings += unexplained_rates(fit)
+    else:
+        faults = [*saturation(fit), *error_bars(fit)]  # A faulty instrument leaves a misfit too, and is its cause.
         findings += [
+            *faults,
             *random_walk(fit),
-            *misfit(fit, settled),
+            *([] if any(fault.disqualifies for fault in faults) else misfit(fit, settled)),
             *likelihood(fit, settled, solver_error),
             *sparse(fit),
             *hidden(fit),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...data.runs import input_rules
 from ...dynamics.notation import number
 from ..tables import declared_terms, scalars, statistics
 from .sections import Probability, Row, Section, estimate
@@ -129,7 +130,9 @@ def _other_unknowns(posterior: Posterior) -> Section:
         rows += [[label.format(*names), *_estimate_of(values)] for names, values in scalars(sample, variable)]
     title = "Noise and starts" if 0 < runs <= RUNS_SHOWN else "Noise"
     return Section(
-        "Parameters and noise" if "parameters" in sample else title, paragraphs=_errors(posterior), table=rows
+        "Parameters and noise" if "parameters" in sample else title,
+        paragraphs=[*_errors(posterior), *input_rules(posterior.model.data)],
+        table=rows,
     )
 
 

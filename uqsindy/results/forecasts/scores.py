@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...data.names import listed
 from ...data.runs import Data, Run
 from ...errors import DataError
 from ..draws import thin
+from ..mixture import shares
 from .driving import Changes
 from .forecast import central_interval
 from .measuring import log_density
@@ -23,31 +25,41 @@ if TYPE_CHECKING:
 PROB = 0.9
 
 
-def forecast_scores(model: Model, sample: xr.Dataset, unseen: Data, seed: int) -> dict[str, float]:
+def forecast_scores(parts: Sequence[tuple[Model, xr.Dataset]], unseen: Data, seed: int) -> dict[str, float]:
     """The mean log predictive density, the error of the median in sds, the 90% band's coverage, and
-    the share of draws that blow up, over every measurement in `unseen`."""
-    data = model.data
+    the share of draws that blow up, over every measurement in `unseen`. Each part is an error model with its draws."""
+    data = parts[0][0].data
     if (unseen.names, unseen.input_names) != (data.names, data.input_names):
         raise DataError(
             f"The held-out data have the columns {listed(unseen.labels)}, but the fit has "
             f"{listed(data.labels)}. Give the same states and inputs, in the same order."
         )
-    draws, count = thin(sample, DEFAULT_DRAWS), len(data.names)
+    counts = shares(parts, DEFAULT_DRAWS)
+    thinned = [(model, thin(sample, count)) for (model, sample), count in zip(parts, counts, strict=True) if count]
     spread = np.nanstd(np.concatenate([run.x for run in data.runs]), axis=0)
     offset = forecast_times(data, unseen.time_origin)[0] if data.time_origin and unseen.time_origin else 0.0
     cells, failed = [], []
     for run in unseen.runs:
-        run, states = _forecast(model, draws, run.shifted(offset), seed)
-        clean, seen = states[..., :count], ~np.isnan(run.x)
-        density = log_density(model, run.x, clean, draws["sigma"].values[:, :count], run.errors)
+        each = [_outcomes(*part, run.shifted(offset), seed * len(parts) + k) for k, part in enumerate(thinned)]
+        run, (states, noisy, density) = each[0][0], map(np.concatenate, zip(*(one[1] for one in each), strict=True))
+        clean, seen = states[..., : len(data.names)], ~np.isnan(run.x)
         # A draw that has blown up gives the measurement no density, and lies at no finite distance.
         score = logsumexp(np.where(np.isnan(density), -np.inf, density), axis=0) - np.log(len(states))
         error = np.median(np.where(np.isnan(clean), np.inf, clean), axis=0) - run.x
-        lower, upper = central_interval(measure(model, draws, states, seed)[..., :count], PROB)
+        lower, upper = central_interval(noisy, PROB)
         cells.append(np.stack([score, (error / spread) ** 2, (lower <= run.x) & (run.x <= upper)])[:, seen])
         failed.append(np.isnan(states).any(axis=(1, 2)).mean())
     log_score, square_error, coverage = np.hstack(cells).mean(axis=1)
     return {"log_score": log_score, "error": square_error**0.5, "coverage": coverage, "failed": np.mean(failed)}
+
+
+def _outcomes(model: Model, draws: xr.Dataset, run: Run, seed: int) -> tuple[Run, tuple[np.ndarray, ...]]:
+    """The rows of a held-out run that count; and each draw's states, measurements and log density of those rows."""
+    (run, states), count = _forecast(model, draws, run, seed), len(model.data.names)
+    density = log_density(model, run.x, states[..., :count], draws["sigma"].values[:, :count], run.errors)
+    labels = [fitted.label for fitted in model.data.runs]
+    continued = labels.index(run.label) if run.label in labels else None
+    return run, (states, measure(model, draws, states, seed, run.t, continued)[..., :count], density)
 
 
 def _forecast(model: Model, draws: xr.Dataset, run: Run, seed: int) -> tuple[Run, np.ndarray]:
