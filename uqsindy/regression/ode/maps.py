@@ -15,11 +15,12 @@ from ...library.maps import every_step, step_numbers
 from ..noisy import NoisySystem, RowNoise
 from ..sparse.solvers import BestSubset, Solver
 from ..system import Solution, System
-from .series import MAX_ENTRIES, MIN_POINTS, finite_design
+from .series import MIN_POINTS, check_rows, finite_design
 
 _TOLERANCE = 1e-6  # A map has no discretisation error, so this is the rounding of the normal equations.
 _NUDGE = 1e-4
 _ROUNDS = 4
+_MEMORY_SHARE = 0.25  # Of the rows that a weak form may have, since a map keeps every term's slopes and bends.
 # The polynomials that only size the noise: their highest degree, their most terms, and the most rows they look at.
 _MOST_DEGREE, _MOST_TERMS, _MOST_ROWS = 5, 40, 1000
 
@@ -69,11 +70,7 @@ class Steps(NamedTuple):
                 f"The regression of a map needs {MIN_POINTS} stretches of {basis.time_order + 1} steps at which "
                 f"every state was measured, but there are {len(steps.t)}. Use fit(), which spans blanks."
             )
-        if (entries := len(steps.t) * len(basis.names) * len(basis.states)) > MAX_ENTRIES / 4:
-            raise ModelError(
-                f"Steps x terms x states is {entries:,}, and the limit for a map is {MAX_ENTRIES // 4:,}. "
-                "Use a shorter record or a smaller library."
-            )
+        check_rows(len(steps.t), basis, _MEMORY_SHARE)
         return steps
 
 

@@ -125,13 +125,18 @@ def checked_series(data: Data, basis: Basis) -> list[Series]:
     """The usable runs, if a regression on this basis is possible and within the size limit."""
     if basis.hidden:
         raise ModelError("The weak and strong forms need every state measured. Use fit() with its default form.")
-    rows, terms, states = sum(len(run.t) for run in data.runs), len(basis.names), len(basis.states)
-    if rows > (most := MAX_SIZE // ((terms + _STENCIL_TERMS) * (states + _SHARED_STATES))):
+    check_rows(sum(len(run.t) for run in data.runs), basis)
+    return _usable_series(data)
+
+
+def check_rows(rows: int, basis: Basis, share: float = 1.0) -> None:
+    """Refuse a regression beyond this share of the size limit."""
+    terms, states = len(basis.names), len(basis.states)
+    if rows > (most := int(share * MAX_SIZE) // ((terms + _STENCIL_TERMS) * (states + _SHARED_STATES))):
         raise ModelError(
             f"There are {rows:,} rows, and with {terms:,} terms and {states} states the limit is {most:,}, which keeps "
             "within 8 GB of memory. Average or thin the rows, or use a shorter record or a smaller library."
         )
-    return _usable_series(data)
 
 
 def design_at(basis: Basis, x: np.ndarray, inputs: np.ndarray, t: np.ndarray) -> np.ndarray:
