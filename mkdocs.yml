@@ -18,6 +18,9 @@ nav:
   - How to fit:
       - Several runs and blanks: how-to/runs.md
       - Inputs and time: how-to/inputs.md
+      - Doses: how-to/doses.md
+      - What an instrument sees: how-to/observations.md
+      - Positive and absent species: how-to/positive.md
       - Position alone: how-to/second-order.md
       - Hidden states: how-to/hidden-states.md
       - A reaction scheme: how-to/reactions.md

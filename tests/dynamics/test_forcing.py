@@ -33,7 +33,7 @@ def fitted_path(model, xi, x0, parameters=()):
     values = model.priors.unknowns.values(np.zeros(model.positions.size))
     values = values._replace(xi=np.array(xi, float), x0=np.array(x0, float), parameters=np.array(parameters, float))
     with jax.enable_x64(True):
-        loc = model.with_solver(np.full(len(model.grid.t), 8), False).space.likelihood.predict(values).loc
+        loc = model.with_solver(np.full(len(model.grid.t), 8), False).space.likelihood.predict(values, None).loc
     return np.asarray(loc)[~np.isnan(model.grid.readings).all(axis=1)]
 
 

@@ -116,6 +116,7 @@ def test_a_state_is_absent_only_if_nothing_is_seen_to_feed_it():
         ({"equations": {"x": "-k"}, "signs": {"k": "+"}, "positive": "x"}, "drains it even when it is zero"),
         ({"equations": {"x": "-k*x"}, "signs": {"K": "+"}}, "'K'.*unknowns are: 'k'"),
         ({"positive": "x", "x0": {"x": -1}}, "x0 is negative"),
+        ({"equations": {"x": "-k*X"}}, "'X' is not a state or an input, but 'x' is"),
         ({"positive": "z"}, "no state 'z'"),
     ],
 )

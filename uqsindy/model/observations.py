@@ -14,6 +14,7 @@ from .grid import Grid
 
 # A reading far beyond its limit says next to nothing. This keeps its row of a least-squares problem finite.
 _LEAST_INFORMATION = 1e-12
+_LEAST_LEVEL = 0.01  # Of a column's mean size.
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,14 @@ class Measurements(eqx.Module):
     def sd(self, xp: Any, loc: Any, sigma: Any) -> Any:
         errors = self.readings.errors
         return xp.where(errors > 0, errors, self.noise.sd(xp, loc, sigma, self.background))
+
+    def local_level(self) -> np.ndarray:
+        """The size (node, column) about each reading, for noise that grows with it. A lone 0 would have none."""
+        size = np.abs(self.readings.linked)
+        padded = np.pad(size, ((1, 1), (0, 0)), mode="edge")
+        weights = np.pad(1.0 * self.measured, ((1, 1), (0, 0)), mode="edge") + 1e-9
+        total, count = (each[:-2] + each[1:-1] + each[2:] for each in (weights * padded, weights))
+        return np.maximum(total / count, _LEAST_LEVEL * size.mean(axis=0))
 
     def distribution(self, loc: Any, sd: Any) -> dist.Distribution:
         side = self.readings.side

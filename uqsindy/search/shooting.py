@@ -100,7 +100,7 @@ class Shooting:
 
     def _rough_loc(self, path: np.ndarray) -> np.ndarray:
         """Near enough to size a noise that grows with the signal."""
-        return path[:, : self.width] if isinstance(self.data.observation, Direct) else self.data.readings.linked
+        return path[:, : self.width] if isinstance(self.data.observation, Direct) else self.data.local_level()
 
     def column_sd(self, path: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         """The noise (node, column)."""

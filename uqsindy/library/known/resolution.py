@@ -18,7 +18,7 @@ from .linear import TermIndex
 from .positivity import kept_positive, with_absences
 from .statements import Known
 from .structure import Structure, checked, structure
-from .unknowns import inner_unknowns, with_stated_priors
+from .unknowns import check_spelling, inner_unknowns, with_stated_priors
 from .windows import accumulate
 
 
@@ -71,7 +71,9 @@ def resolve_known(
     candidates = {each: each.terms(scope) for each in dict.fromkeys(libraries.values())}
     scope = replace(scope, states=(*scope.states, *integrands), hidden=(*scope.hidden, *integrands))
     _check_observed(observed, scope)
-    inner = inner_unknowns(equations.values(), observed.values(), (*scope.symbols, *priors, "pi"))
+    variables = (*scope.symbols, *priors, "pi")
+    check_spelling([*equations.values(), *observed.values()], variables, known)
+    inner = inner_unknowns(equations.values(), observed.values(), variables)
     priors, known = with_stated_priors(priors | inner, known)
 
     # Equations that share a library share one object, so that its terms are checked once.
