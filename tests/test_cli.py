@@ -61,7 +61,10 @@ def test_a_new_process_shows_the_same_fit(decay_fit, tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (0, f"{decay_fit}\n", "")
 
 
-@pytest.mark.parametrize(("what", "text"), [("models", "rank"), ("summary", "xi[x, x]"), ("latex", "aligned")])
+@pytest.mark.parametrize(
+    ("what", "text"),
+    [("models", "rank"), ("summary", "xi[x, x]"), ("latex", "aligned"), ("error-models", "probability")],
+)
 def test_show_has_other_views(folder, capsys, what, text):
     assert main(["show", "decay.nc", "--what", what]) == 0
     assert text in capsys.readouterr().out

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.runs import input_rules
 from .choices import Choices
 from .priors.coefficients import CoefficientPrior
 from .priors.defaults import Priors
@@ -18,6 +19,7 @@ def describe(statement: Statement, choices: Choices, priors: Priors, system: Any
     basis, columns = statement.basis, statement.data.names
     lines = [f"Model of {', '.join(basis.states)}", f"  Likelihood: {_likelihood(statement, choices, system)}"]
     lines.append(f"  Noise: {choices.noise}{', correlated in time' * choices.correlated}")
+    lines += [f"  {rule}" for rule in input_rules(statement.data)]
     lines += [f"  Prior: {statement.prior}", *_coefficients(priors.coefficients)]
     if threshold:
         lines.append(f"  A term counts as included above {threshold:.0%} of its equation's rate.")
