@@ -10,6 +10,7 @@ import numpy as np
 from ..data.names import as_list, identifier, listed, position
 from ..errors import ModelError
 from . import distributions, expressions
+from .domains import finite_everywhere
 from .expressions import Expression, Number, Operation, Symbol, name_of, normal_form, operations_in, symbols_in
 from .libraries import Library, Scope, Terms, check_size, merged_parameters
 from .parsing import parse
@@ -72,6 +73,7 @@ class Basis:
         absent: Those of them that some runs lack altogether.
         sizes: The rough size of each hidden state that a stated equation, an observation or a dose tells of.
         step: The time that a map takes for one step, and 0 for differential equations.
+        grown: The prior probability of each term that the data added to the default library, by name.
         noise_terms: How many of the last terms are those of g², the variance rate of the process noise.
     """
 
@@ -90,6 +92,7 @@ class Basis:
     sizes: Mapping[str, float] = field(default_factory=dict)
     step: float = 0.0
     noise_terms: int = 0
+    grown: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", self.columns or self.direct)
@@ -205,6 +208,7 @@ class Basis:
         return {node: Symbol(slot) for slot, node in _by_slot(x, [*u, *self.delays], p).items()}
 
     def _in_slots(self, term: Expression) -> Expression:
+        term = finite_everywhere(term) if name_of(term) in self.grown else term
         # A solver's step may take a state that empties a little below zero, where its root is undefined.
         floored = [Symbol(name) for name in expressions.under_roots(term) if name in self.positive]
         floors = {state: Operation("max", (self._slots[state], Number(0))) for state in floored}
@@ -270,6 +274,7 @@ class Basis:
             "windows": [window._asdict() | {"states": list(window.states)} for window in self.windows],
             "positive": list(self.positive),
             "absent": list(self.absent),
+            "grown": dict(self.grown),
             "sizes": dict(self.sizes),
             "step": self.step,
             "noise_terms": self.noise_terms,
@@ -293,6 +298,7 @@ class Basis:
             ),
             positive=tuple(stored.get("positive", ())),
             absent=tuple(stored.get("absent", ())),
+            grown=dict(stored.get("grown", {})),
             sizes=dict(stored.get("sizes", {})),
             step=float(stored.get("step", 0.0)),
             noise_terms=int(stored.get("noise_terms", 0)),

@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from .expressions import Expression, rename
+from .basis import Basis
+from .expressions import Expression, name_of, normal_form, rename
 from .libraries import Library, Polynomial, Scope
 from .offers import Offer
 
@@ -36,5 +38,8 @@ class Grown(Library):
         pairs = zip(self.unknowns, self._offers, strict=True)
         return {n: each.prior for names, offer in pairs for n, each in zip(names, offer.shape.unknowns, strict=True)}
 
-    def grown_terms(self) -> dict[Expression, float]:
-        return {term: offer.probability for term, offer in zip(self.added, self._offers, strict=True)}
+    def marked(self, basis: Basis) -> Basis:
+        """This library's basis, with the prior probabilities of the added terms, however it spells them."""
+        chances = {normal_form(term)[1]: each.probability for term, each in zip(self.added, self._offers, strict=True)}
+        keys = {name_of(term): normal_form(term)[1] for term in basis.drift_basis.terms}
+        return replace(basis, grown={name: chances[key] for name, key in keys.items() if key in chances})

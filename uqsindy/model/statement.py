@@ -15,6 +15,7 @@ from ..library.basis import Basis
 from ..library.diffusion import with_diffusion
 from ..library.distributions import encode
 from ..library.expressions import symbols_in
+from ..library.grown import Grown
 from ..library.known.resolution import resolve_known
 from ..library.known.statements import Known
 from ..library.known.structure import Structure, structure
@@ -136,6 +137,7 @@ class Statement:
         hidden = [name for name in self.basis.hidden if name not in self.basis.accumulators]
         order, step = self.basis.time_order, self.basis.step
         basis, free = _resolve(self.data, library, self.known, order, hidden, step, self.diffusion)
+        basis = library.marked(basis) if isinstance(library, Grown) else basis
         return replace(self, basis=basis, structure=free).checked()._with_sizes()
 
     def _with_sizes(self) -> "Statement":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma, expit, polygamma
+from scipy.special import digamma, expit, logit, polygamma
 
 from ...data.names import position
 from ...errors import ModelError
@@ -48,7 +48,10 @@ class CoefficientPrior:
         """The stated prior, with defaults wherever it is silent."""
         log_odds = _default_log_odds(basis) + FEATURELESS * choices.featureless
         stated = ~np.isnan(by_term(getattr(prior, "inclusion", None), np.nan * log_odds, basis))
-        pools = np.where(stated | choices.featureless, -1, basis.degrees[:, None])
+        # The cells of a grown term share a pool, since one that is in some equation is likelier in the others.
+        grown = _is_grown(basis)
+        pools = np.where(grown, basis.degrees.max() + 1 + np.arange(len(grown))[:, None], basis.degrees[:, None])
+        pools = np.where(stated & ~grown | choices.featureless, -1, pools)
         scale = prior.default_scale * scales.effect * choices.widening
         return cls.of_cells(prior, basis, structure, scale, expit(log_odds), pools, POOL_WEIGHT)
 
@@ -64,7 +67,8 @@ class CoefficientPrior:
         pool_weight: float,
     ) -> "CoefficientPrior":
         """From defaults for each (term, equation), which the stated prior overrides."""
-        inclusion = by_term(getattr(prior, "inclusion", None), inclusion, basis)
+        # A grown term was picked from many, and only its own odds pay for that.
+        inclusion = np.where(_is_grown(basis), inclusion, by_term(getattr(prior, "inclusion", None), inclusion, basis))
         scale = by_term(getattr(prior, "scale", None), scale, basis)
 
         # A free parameter that feeds several cells takes the narrowest scale and the lowest odds among them.
@@ -122,8 +126,14 @@ class CoefficientPrior:
         )
 
 
+def _is_grown(basis: Any) -> np.ndarray:
+    return np.isin(basis.names, list(basis.grown))[:, None]
+
+
 def _default_log_odds(basis: Any) -> np.ndarray:
     by_degree = _QUADRATIC * np.sqrt(np.maximum(basis.degrees - 1, 0))
+    for name, probability in basis.grown.items():
+        by_degree[basis.names.index(name)] = logit(probability)
     return by_degree[:, None] + _OWN_TERM * (np.array(basis.names)[:, None] == np.array(basis.states))
 
 

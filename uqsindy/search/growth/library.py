@@ -1,6 +1,7 @@
 """From the best trials to a grown model, or to advice on a library that must stay as it is."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,29 +26,33 @@ _MENDS = 5.0
 
 
 class Growth(NamedTuple):
-    """The model, with a note on what was tried. If its library grew, `guesses` are fits of it, best first."""
+    """What was tried, in words. If the library grew, also the new model and some fits of it, best first."""
 
-    model: Model
-    guesses: list[Guess]
+    note: str
+    model: Model | None = None
+    guesses: Sequence[Guess] = ()
 
 
-def grow(shooting: Shooting, stages: list[Stage], keep_rivals: bool) -> Growth:
-    """Add to the default library the terms that the search's fits lack, and if asked those that fit as well."""
+def grow(shooting: Shooting, stages: list[Stage], keep_rivals: bool, handicap: float = 0.0) -> Growth:
+    """Add to the default library the terms that the search's fits lack, and if asked those that fit as well.
+
+    `handicap` is the log evidence that these fits would gain from a better account of their errors.
+    """
     model = shooting.model
     if (outcome := try_offers(shooting, stages, open_directions(model))) is None:
-        return Growth(model, [])
-    if outcome.log_odds > _WORTH_COMPILING:
-        offers, trials = _affordable(outcome.rivals if keep_rivals else outcome.rivals[:1])
-        library = Grown(offers, _names_in_use(model))
-        try:
-            grown = model.with_library(library) if offers else model
-        except ModelError:  # The library was already at the limit of its size.
-            return Growth(model, [])
-        if offers:
-            note = f"{_tried(outcome)} The evidence keeps {', '.join(map(name_of, library.added))}."
-            guesses = [_guess(shooting, grown, library, offers, trial) for trial in trials]
-            return Growth(grown.with_choices(library_note=note), guesses)
-    return Growth(model.with_choices(library_note=f"{_tried(outcome)} The evidence keeps none of them."), [])
+        return Growth("")
+    offers, trials = _affordable(outcome.rivals if keep_rivals else outcome.rivals[:1])
+    if not offers or outcome.log_odds - handicap < _WORTH_COMPILING:
+        return Growth(f"{_tried(outcome)} The evidence keeps none of them.")
+    library = Grown(offers, _names_in_use(model))
+    kept = ", ".join(map(name_of, library.added))
+    try:
+        # Terms that mimic a missing one are large and nearly cancel, and may have widened the prior.
+        grown = model.with_library(library).with_choices(widening=np.ones_like(model.choices.widening))
+    except ModelError as error:
+        return Growth(f"{_tried(outcome)} The evidence asks for {kept}, which could not be added. {error}")
+    guesses = [_guess(shooting, grown, library, offers, trial) for trial in trials]
+    return Growth(f"{_tried(outcome)} The evidence keeps {kept}.", grown, guesses)
 
 
 def mending_terms(shooting: Shooting, stages: list[Stage]) -> str:

@@ -1,6 +1,6 @@
 """Screen the offers, refit the most promising, and go on from the best, until nothing more pays."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import compress
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ from ..shooting import Shooting
 from .screen import Screen
 from .trials import Trial, Trials
 
-_MOST_ROUNDS, _REFITS = 12, 6
+_MOST_ROUNDS, _FORCED_ROUNDS, _REFITS = 12, 4, 6
+# Defects shrink no further once the best trial trails one with looser defects by this many nats.
+_HOPELESS = 6.0
 # A trial within this many nats of the best is a rival. A forecast may be this much too low, and more so from a
 # grid of inner unknowns, which is worth allowing for once the library is to grow in any case.
 _TIE, _FORECAST_ERROR, _GRID_ERROR = 3.0, 1.5, 8.0
@@ -37,18 +39,23 @@ def try_offers(shooting: Shooting, stages: list[Stage], directions: np.ndarray) 
     # A fit that takes much of the signal for noise has a path that no longer follows the data.
     faithful = [stage for stage in stages if (stage.level.sigma <= _MOST_NOISE * stages[0].level.sigma).all()]
     stage = max(faithful, key=lambda stage: stage.evidence)
-    if not len(directions) or shooting.model.basis.delays or not np.isfinite(stage.evidence):
+    basis = shooting.model.basis
+    if basis.step or basis.noise_terms or basis.delays or not len(directions) or not np.isfinite(stage.evidence):
         return None
     trials = Trials(shooting, stage.level, stage.estimates[0], directions)
     pool = _Pool(trials, trials.fit(Trial((), stage.estimates[0]), iterations=3))
-    if not np.isfinite(pool.plain):
+    if not np.isfinite(pool.best.evidence):
         return None
+    start, level, offered = pool.best, trials.level, _new_offers(trials)
     pool.tighten()
-    start, offered = pool.best, _new_offers(trials)
-    _climb(Screen(trials, offered), pool)
-    rivals = pool.rivals()
+    screen = Screen(trials, offered)
+    _climb(screen, pool, _MOST_ROUNDS)
+    # Loose defects can hide a missing term, and be likelier than any exact ODE that lacks it.
+    while not trials.is_closed and pool.shortfall < _HOPELESS and pool.tighten(forced=True):
+        _climb(screen, pool, _FORCED_ROUNDS)
+    rivals, plain = _rivals(pool.records.values()), max(t.evidence for t in pool.records.values() if not t.added)
     grown = log_sum_exp(np.array([-np.inf, *(trial.evidence for trial in rivals if trial.added)]))
-    plain = pool.plain + (trials.log_neighbours(start) if abs(grown - pool.plain) < 2 * _TIE else 0)
+    plain += trials.log_neighbours(start, level) if abs(grown - plain) < 2 * _TIE else 0
     return Outcome(offered, rivals, float(grown - plain))
 
 
@@ -60,15 +67,15 @@ def _new_offers(trials: Trials) -> list[Offer]:
     return [offer for offer in offers(trials.variables, basis.hidden) if normal_form(offer.term)[1] not in held]
 
 
-def _climb(screen: Screen, pool: "_Pool") -> None:
+def _climb(screen: Screen, pool: "_Pool", rounds: int) -> None:
     screened: set[Hashable] = set()
     detours = 0
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(rounds):
         leader = pool.best
         if (parent := next((trial for trial in pool.rivals() if trial.key() not in screened), None)) is None:
             return
         detours += parent is not leader
-        if detours > _DETOURS * bool(leader.added):
+        if detours > _DETOURS * bool(leader.added and pool.shortfall < _TIE):
             return
         screened.add(parent.key())
         pool.refit(screen.proposals(parent, _REFITS))
@@ -76,27 +83,44 @@ def _climb(screen: Screen, pool: "_Pool") -> None:
             pool.tighten()
 
 
+def _rivals(trials: Iterable[Trial]) -> list[Trial]:
+    """The trials that come near the best. Of two that spell the same equations, only the likelier counts."""
+    ranked = sorted(trials, key=lambda trial: -trial.evidence)
+    distinct: dict[Hashable, Trial] = {}
+    for trial in ranked:
+        distinct.setdefault(trial.key(twins_alike=True), trial)
+    return [trial for trial in distinct.values() if trial.evidence >= ranked[0].evidence - _TIE]
+
+
 class _Pool:
-    """The trials that were fitted at the present level, and `plain`, the best log evidence with no added term."""
+    """The trials that were fitted at the present level.
+
+    Attributes:
+        records: Each set of terms at the level that suited it best, whose prior its evidence includes.
+    """
 
     def __init__(self, trials: Trials, first: Trial) -> None:
-        self._trials, self._fitted, self.plain = trials, {first.key(): first}, first.evidence
+        self._trials = trials
+        self._fitted: dict[Hashable, Trial] = {}
+        self.records: dict[Hashable, Trial] = {}
+        self._add(first)
 
     def _add(self, trial: Trial) -> None:
-        self._fitted[trial.key()] = trial
-        self.plain = self.plain if trial.added else max(self.plain, trial.evidence)
+        self._fitted[key := trial.key()], evidence = trial, trial.evidence + self._trials.log_prior
+        if key not in self.records or evidence > self.records[key].evidence:
+            self.records[key] = trial._replace(estimate=trial.estimate._replace(evidence=evidence))
 
     @property
     def best(self) -> Trial:
         return max(self._fitted.values(), key=lambda trial: trial.evidence)
 
+    @property
+    def shortfall(self) -> float:
+        """How far the best at this level trails the best at any."""
+        return max(trial.evidence for trial in self.records.values()) - self.best.evidence - self._trials.log_prior
+
     def rivals(self) -> list[Trial]:
-        """The trials that come near the best. Of two that spell the same equations, only the likelier counts."""
-        ranked = sorted(self._fitted.values(), key=lambda trial: -trial.evidence)
-        distinct: dict[Hashable, Trial] = {}
-        for trial in ranked:
-            distinct.setdefault(trial.key(twins_alike=True), trial)
-        return [trial for trial in distinct.values() if trial.evidence >= ranked[0].evidence - _TIE]
+        return _rivals(self._fitted.values())
 
     def refit(self, proposals: list[Trial]) -> None:
         """Fit the first few new proposals whose forecasts come near the best fit."""
@@ -107,10 +131,12 @@ class _Pool:
             if len(self._fitted) < most and trial.evidence > least and trial.key() not in self._fitted:
                 self._add(self._trials.fit(trial))
 
-    def tighten(self) -> None:
-        """Move to the level that suits the best trial, and take its rivals along."""
+    def tighten(self, forced: bool = False) -> bool:
+        """Move to the level that suits the best trial, and take its rivals along. False if the level stays."""
         others = self.rivals()[1:_REFITS]
-        if (best := self._trials.tighten(self.best)) is not None:
-            self._fitted.clear()
-            for trial in (best, *(self._trials.fit(other, iterations=4) for other in others)):
-                self._add(trial)
+        if (best := self._trials.tighten(self.best, forced)) is None:
+            return False
+        self._fitted.clear()
+        for trial in (best, *(self._trials.fit(other, iterations=4) for other in others)):
+            self._add(trial)
+        return bool(np.isfinite(self.best.evidence))

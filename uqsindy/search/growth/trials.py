@@ -26,8 +26,8 @@ _LEAST_NOISE = 1e-3
 _STEP_ERROR, _MOST_STEPS = 0.02, 8
 # Defects have heavy tails above the first ratio to the noise, and are as good as closed at the second.
 _ROBUST_RATIO, _CLOSED_RATIO = 0.03, 0.006
-# The log evidence that tighter defects may lose, since the exact ODE is the simpler model.
-_TIGHTENING_LOSS = 2.0
+# Roughly what process noise pays in prior odds and for its unknown size, in nats.
+_PROCESS_NOISE_COST = 3.0
 _NEIGHBOURS = 12
 
 
@@ -158,31 +158,48 @@ class Trials:
             estimate = smoother.fit(estimate, 1, held=len(estimate.theta))
         return trial._replace(estimate=smoother.fit(estimate, iterations))
 
-    def log_neighbours(self, trial: Trial) -> float:
+    def log_neighbours(self, trial: Trial, level: Level) -> float:
         """The log of the evidence for the best sets of the same terms, as a multiple of this trial's own."""
-        linear, _ = self.smoother(trial.added, trial.estimate.path).linearise(trial.estimate)
+        linear, _ = self.smoother(trial.added, trial.estimate.path, level).linearise(trial.estimate)
         near = [each.evidence for each in linear.best_supports([trial.estimate.support], _NEIGHBOURS, _NEIGHBOURS)]
         return float(log_sum_exp(np.array(near)) - max(near))
 
-    def tighten(self, trial: Trial) -> Trial | None:
-        """Suit the steps, the defects and the noise to this trial. It is returned refitted, or None if they stay."""
+    @property
+    def is_closed(self) -> bool:
+        return bool(self.level.ratio.max() <= _CLOSED_RATIO)
+
+    @property
+    def log_prior(self) -> float:
+        """That of the level. Defects that matter are process noise, whose size is one more unknown."""
+        return -_PROCESS_NOISE_COST * float(self.level.ratio.max() > _ROBUST_RATIO)
+
+    def _tighter(self, trial: Trial) -> Level:
+        """The next level, with the noise that this trial leaves once its defects are small."""
+        level, ratio = self.level, self.level.ratio.max()
+        own = _taken(trial.estimate, np.arange(len(self.shooting.coordinates.columns)))
+        sigma = level.sigma if ratio > RELEASE_RATIO else self.shooting.fitted_sigma(own, ratio)
+        least = RELEASE_RATIO if ratio > RELEASE_RATIO else _CLOSED_RATIO
+        tighter = replace(level, ratio=np.maximum(level.ratio / 4, least))
+        return self._with_noise(tighter, np.maximum(sigma, level.sigma / 4), trial.estimate.path)
+
+    def tighten(self, trial: Trial, forced: bool = False) -> Trial | None:
+        """Suit the level and the steps to this trial, and return it refitted, or None if they stay.
+
+        If `forced`, the defects shrink at least once.
+        """
         moved = None
         if self._refine_steps(trial) | self._refit_variation(trial):
             moved = trial = self.fit(trial)
         best = trial.evidence
-        while True:
-            level, ratio, path = self.level, self.level.ratio.max(), trial.estimate.path
-            own = _taken(trial.estimate, np.arange(len(self.shooting.coordinates.columns)))
-            sigma = level.sigma if ratio > RELEASE_RATIO else self.shooting.fitted_sigma(own, ratio)
-            least = RELEASE_RATIO if ratio > RELEASE_RATIO else _CLOSED_RATIO
-            tighter = replace(level, ratio=np.maximum(level.ratio / 4, least))
-            tighter = self._with_noise(tighter, np.maximum(sigma, level.sigma / 4), path)
-            if ratio <= _CLOSED_RATIO and np.allclose(tighter.sigma, level.sigma, rtol=0.03, atol=0):
-                return moved
+        while np.isfinite(trial.evidence):
+            tighter = self._tighter(trial)
+            if self.is_closed and np.allclose(tighter.sigma, self.level.sigma, rtol=0.03, atol=0):
+                break
             trial = self.fit(trial, tighter, iterations=4)
-            if trial.evidence < best - _TIGHTENING_LOSS * (ratio > _CLOSED_RATIO):
-                return moved
-            self.level, best, moved = tighter, max(best, trial.evidence), trial
+            if not forced and not trial.evidence > best - _PROCESS_NOISE_COST * (not self.is_closed):
+                break
+            self.level, best, moved, forced = tighter, max(best, trial.evidence), trial, False
+        return moved
 
 
 def open_directions(model: Model) -> np.ndarray:
