@@ -9,7 +9,7 @@ from scipy.special import digamma, expit, logit, polygamma
 
 from ...data.names import position
 from ...errors import ModelError
-from ...library.basis import equation_index
+from ...library.basis import Basis, equation_index
 from ...library.known.structure import Structure
 from ..choices import Choices
 from ..scales import Scales
@@ -126,13 +126,17 @@ class CoefficientPrior:
         )
 
 
+def _grown(basis: Any) -> Mapping[str, float]:
+    return basis.grown if isinstance(basis, Basis) else {}
+
+
 def _is_grown(basis: Any) -> np.ndarray:
-    return np.isin(basis.names, list(basis.grown))[:, None]
+    return np.isin(basis.names, list(_grown(basis)))[:, None]
 
 
 def _default_log_odds(basis: Any) -> np.ndarray:
     by_degree = _QUADRATIC * np.sqrt(np.maximum(basis.degrees - 1, 0))
-    for name, probability in basis.grown.items():
+    for name, probability in _grown(basis).items():
         by_degree[basis.names.index(name)] = logit(probability)
     return by_degree[:, None] + _OWN_TERM * (np.array(basis.names)[:, None] == np.array(basis.states))
 

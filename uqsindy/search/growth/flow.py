@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...dynamics.ode.moments import EMPTY
 from ...dynamics.ode.signals import bezier
 from ...library.offers import Offer
-from ...model.grid import EMPTY, Grid
+from ...model.grid import Grid
 from ...model.observations import Measurements
 from ..shooting import Shooting
 
