@@ -138,7 +138,7 @@ def _predict_arguments(parser: argparse.ArgumentParser) -> None:
     add("file", type=_path, metavar="FIT.nc", help="a saved fit")
     add("--from", dest="start", metavar="TIME", type=_number_or_text, help="default: the record's start")
     add("--to", dest="end", metavar="TIME", type=_number_or_text, help="default: the record's end")
-    add("--points", type=_count, default=200, help="evenly spaced times (default: 200)")
+    add("--points", type=_count, default=200, help="evenly spaced times (default: 200); a map gives every step")
     add("--x0", type=_assignment, metavar="STATE=VALUE", help="a new start, at the first time", **SEVERAL)
     add("--run", metavar="LABEL", help="the run to continue (default: the first)")
     add("--inputs", "--input", type=_assignment, metavar="NAME=VALUE", help="hold an input at a constant", **SEVERAL)

@@ -13,6 +13,7 @@ import numpy as np
 
 import uqsindy as uq
 
+from ..library.maps import SLACK, every_step
 from ..results.forecasts.forecast import check_probability
 from ..results.forecasts.trajectories import forecast_times
 from ..results.storage import check_writable, replacing
@@ -66,7 +67,9 @@ def predict(args: argparse.Namespace) -> uq.Posterior:
         raise uq.DataError(f"Cannot tell what kind of image {args.plot} is. End it in .png, .svg or .pdf.")
     posterior = uq.load(args.file)
     inputs = dict(args.inputs) if args.inputs else None
-    forecast = posterior.predict(_times(args, posterior.model.data), inputs=inputs, **options)
+    forecast = posterior.predict(
+        _times(args, posterior.model.data, posterior.model.basis.step), inputs=inputs, **options
+    )
     if args.plot:
         with replacing(args.plot) as temporary:
             forecast.plot(args.prob).savefig(temporary, format=args.plot.suffix[1:].lower(), dpi=150)
@@ -83,7 +86,7 @@ def predict(args: argparse.Namespace) -> uq.Posterior:
     return posterior
 
 
-def _times(args: argparse.Namespace, data: Any) -> Any:
+def _times(args: argparse.Namespace, data: Any, step: float) -> Any:
     record = data.runs[0 if args.run is None else data.run_index(args.run)].t if isinstance(data, uq.Data) else data.t
     start, end = (
         default if typed is None else forecast_times(data, typed)[0]
@@ -91,6 +94,8 @@ def _times(args: argparse.Namespace, data: Any) -> Any:
     )
     if end <= start:
         raise uq.DataError(f"The forecast would run from {start:g} to {end:g}. Give a later time with --to.")
+    if step:
+        return every_step(start + step * np.array([0, np.floor((end - start) / step + SLACK)]), step)
     return np.linspace(start, end, args.points)
 
 

@@ -77,6 +77,8 @@ def _check(data: Any, statements: dict[str, Any]) -> None:
     prior, known = statements.get("prior"), statements.get("known")
     if statements.get("form") not in (None, "trajectory"):
         raise ModelError("fit_neural integrates its equations, so it has no other form. Leave form out.")
+    if statements.get("discrete") or statements.get("diffusion") is not None:
+        raise ModelError("fit_neural takes neither a map nor a noise law. Use fit for those.")
     if not isinstance(data, Data):
         raise DataError(f"fit_neural takes time series as Data, not a {type(data).__name__}.")
     if prior is not None and (not isinstance(prior, SpikeSlab) or prior.spike):

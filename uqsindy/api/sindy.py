@@ -11,6 +11,7 @@ from ..errors import DataError, ModelError
 from ..library.basis import resolve
 from ..library.field.library import resolve_field
 from ..library.libraries import Polynomial
+from ..library.maps import map_step
 from ..numerics.threads import one_thread
 from ..regression.derivatives import Derivative
 from ..regression.forms import check_linear, noisy_system, pointwise_system
@@ -26,6 +27,8 @@ def sindy(
     solver: Solver | str = "subsets",
     derivative: Derivative | None = None,
     time_order: int = 1,
+    discrete: bool = False,
+    lags: int = 1,
     rows: int = 10_000,
 ) -> Equations:
     """Find one sparse set of equations by linear regression, with no threshold to choose.
@@ -41,12 +44,18 @@ def sindy(
         derivative: For the strong form, `FiniteDifference(...)` or `LocalPolynomial(...)`. The default
             smooths as much as the noise calls for: by local polynomials for time series and by splines for fields.
         time_order: 2 finds second-order equations from time series of positions alone.
+        discrete: Find a map, which gives the next state. Its default form allows for noise in the terms, and
+            its "strong" form is ordinary least squares.
+        lags: How many of the last states a map may use. The earlier ones are `x_lag1`, `x_lag2` and so on.
         rows: For the strong form on a field, about how many grid points enter the regression.
 
     Returns:
         The equations. Their `notes` say where the data leave the choice of terms open.
     """
-    basis = _basis(data, library, time_order)
+    step = map_step(data, discrete, lags, time_order)
+    basis = _basis(data, library, lags if step else time_order, step)
+    if step and derivative is not None:
+        raise ModelError("A map has no derivatives. Leave derivative out.")
     check_linear(basis, form)
     chosen = as_solver(solver)
     if derivative is not None and (form == "weak" or not isinstance(derivative, Derivative)):
@@ -59,11 +68,11 @@ def sindy(
     return Equations(basis, system.coefficients(solutions), notes=notes, path=path, data=data)
 
 
-def _basis(data: Any, library: Any, time_order: int) -> Any:
+def _basis(data: Any, library: Any, time_order: int, step: float) -> Any:
     if isinstance(data, Data):
         refuse_wrapped_angles(data)
         library = Polynomial(2) if library is None else library
-        return resolve(library, data.names, data.input_names, time_order=time_order)
+        return resolve(library, data.names, data.input_names, time_order=time_order, step=step)
     if not isinstance(data, Field):
         raise DataError(f"sindy needs Data(x, t) or Field(u, t=t, x=x), not {type(data).__name__}.")
     if time_order != 1:

@@ -21,7 +21,7 @@ def check_linear(basis: Any, form: str) -> None:
             f"The {form} form is a linear regression, so it cannot infer parameters inside terms. "
             "Use fit() with its default form, or write their values into the terms."
         )
-    if getattr(basis, "delays", ()):
+    if getattr(basis, "delays", ()) and not basis.step:
         raise ModelError(
             f"The {form} form takes no delayed input. Use fit() with its default form, or shift the input's samples."
         )

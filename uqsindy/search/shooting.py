@@ -166,6 +166,8 @@ class Shooting:
 
     def with_steps(self, level: Level, estimate: Estimate, share: float | np.ndarray, most: int) -> Level:
         """The level, with a solver and steps that keep the fit's error below this share of the noise."""
+        if not self.model.transition(level.stiff).divisible:
+            return level
         flow = self.flow(level.stiff)
         decays = eigenvalues(self.model.basis, self.grid, flow.unlink(estimate.path), *flow.law(estimate.theta)[0])
         stable_steps = -decays.real.min(axis=1, initial=0) / 3

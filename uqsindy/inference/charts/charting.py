@@ -33,7 +33,7 @@ def soft_to_stiff(positions: Positions, mode: Mode) -> np.ndarray:
 
 
 def _has_funnel(positions: Positions) -> bool:
-    return len(positions.roles["process_noise"]) > 0
+    return len(positions.roles["process_noise"]) > 0 or positions.has_noise_law
 
 
 def _vague_first(frame: np.ndarray) -> np.ndarray:
@@ -106,7 +106,7 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         1.0 * mode.switches,
         np.array(log_det),
         mode.local.pooling,
-        Funnel.of(density, linear) if _has_funnel(positions) else None,
+        Funnel.of(density, linear, mode.frame) if _has_funnel(positions) else None,
     )
     return chart if linear is None else _with_skew(density, chart)
 

@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from ...numerics.algebra import normalised
 from ..density import Density
-from .linearisation import Linearisation
+from .linearisation import Drag, Linearisation
 
 # A skewed coordinate keeps at least the rest of its slope on its short side.
 _MOST_LEAN = 0.7
@@ -40,26 +40,29 @@ class Funnel(NamedTuple):
 
     anchor: Any
     pinch: Any
+    drag: Drag | None = None
 
     @classmethod
-    def of(cls, density: Density, linear: Linearisation | None) -> "Funnel":
+    def of(cls, density: Density, linear: Linearisation | None, frame: np.ndarray) -> "Funnel":
         """The map that a linearisation calls for. Without one it changes nothing."""
         positions = density.positions
         anchor, pinch = np.zeros(positions.size), np.zeros((positions.size, len(positions.scales)))
+        drag = Drag(0 * pinch, np.ones(pinch.shape[1])) if positions.has_noise_law else None
         if linear is None:
-            return cls(anchor, pinch)
+            return cls(anchor, pinch, drag)
         for start, node, rows in _starts(density, linear):
             if (first := rows[0] @ rows[0]) > 0:
                 anchor[start] = linear.theta[start] + rows[0] @ linear.residuals[node] / first
                 pinch[start, positions.prior_scales :] = (
                     rows[0] ** 2 @ linear.scale_by_log_sd[node] / (1 + (rows**2).sum())
                 )
-        return cls(anchor, pinch)
+        return cls(anchor, pinch, drag and linear.drag(frame))
 
     def apply(self, xp: Any, theta: Any, centre: Any) -> tuple[Any, Any]:
         """The moved θ (..., parameter), and the log determinant."""
         count = self.pinch.shape[1]
-        log_pinch = (theta[..., :count] - centre[:count]) @ self.pinch.T
+        change = theta[..., :count] - centre[:count]
+        log_pinch, theta = change @ self.pinch.T, theta if self.drag is None else theta + self.drag(xp, change)
         return theta + (theta - self.anchor) * xp.expm1(log_pinch), log_pinch.sum(axis=-1)
 
 

@@ -69,6 +69,7 @@ def fit_mode(
         centre = theta.copy()
         theta = theta.copy()
         theta[positions.scales] += np.clip(scales.mean - theta[positions.scales], -0.5, 0.5)
+        move += linear.drag(normal.frame)(np, (theta - centre)[positions.scales])
         if distance < (1.5 if rough else 0.2):
             theta[positions.roles["run_spread"]] = centre[positions.roles["run_spread"]]  # The chart is made for these.
             found = theta + move, normal, scales, linear

@@ -1,12 +1,15 @@
 """The likelihood near one θ as a least-squares problem, from central differences of the model's predictions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...numerics.algebra import triangle, with_target
 from ..density import Density
 from .pooling import Pooling, value_slopes
+
+# A growth so slight that the drag is linear in a scale's θ.
+_LINEAR = 1e-6
 
 
 class Local(NamedTuple):
@@ -16,6 +19,22 @@ class Local(NamedTuple):
     slope: np.ndarray
     frame: np.ndarray
     pooling: Pooling | None = None
+
+
+class Drag(NamedTuple):
+    """Under a noise law, g² gives up what the measurement noise gains, in proportion to that noise's variance.
+
+    Attributes:
+        slope: (parameter, scale), how the best θ follows each scale.
+        growth: How quickly the log of each scale's variance grows with its θ.
+    """
+
+    slope: Any
+    growth: Any
+
+    def __call__(self, xp: Any, change: Any) -> Any:
+        """The change in θ that goes with a change (..., scale) in the scales."""
+        return xp.expm1(self.growth * change) / self.growth @ self.slope.T
 
 
 class Linearisation:
@@ -46,6 +65,7 @@ class Linearisation:
 
         scores = data.scores(self.residuals)
         table = _whitened(self._by_loc, scores.by_loc, scores.loc_information)
+        self._by_log_sd = by_log_sd[..., : len(columns)] if positions.has_noise_law else None
         if by_log_sd[..., :count].any():
             spread = _whitened(by_log_sd[..., :count], scores.by_log_sd, scores.sd_information)
             table = np.concatenate([table, spread], axis=1)
@@ -121,14 +141,40 @@ class Linearisation:
         data, scales = self._density.data, self._density.positions.scales
         scores = data.scores(self.residuals_after(move))
         leverage = sum((part**2).sum(axis=-1) for part in self.whitened(frame))
+        if self._by_log_sd is not None:
+            leverage = leverage - scores.sd_information * (self._by_log_sd @ move[self.columns])
         spread = _whitened(self.scale_by_log_sd, scores.by_log_sd + leverage, scores.sd_information)
         level = _whitened(self.scale_by_loc, scores.by_loc, scores.loc_information)
         root = triangle(*(part.reshape(self.loc.size, -1) for part in (spread, level)))[:-1]
+        if self._by_log_sd is not None:  # The columns can make up for much of a change in the scales.
+            known, shared = root[:, :-1].T @ root, self._coupling(frame)
+            sizes, axes = np.linalg.eigh(known[:, :-1] - shared.T @ shared)
+            sizes = np.sqrt(np.maximum(sizes, 1e-12))
+            root = with_target((axes * sizes).T, known[:, -1] @ axes / sizes)
         root[:, -1] += root[:, :-1] @ self.theta[self._scales]
         system = np.hstack([np.zeros((len(root), len(scales) - len(self._scales))), root])
         if (pooling := self.local.pooling) is None:
             return system
         return np.vstack([system, pooling.spread_system()[:, np.append(scales, -1)]])
+
+    def _coupling(self, frame: np.ndarray) -> np.ndarray:
+        """The Fisher information (axis of `frame`, noise scale) that the columns and the scales share."""
+        scores = self._density.data.scores(self.residuals)
+        parts = (self.scale_by_loc, scores.loc_information), (self.scale_by_log_sd, scores.sd_information)
+        scales = np.concatenate([np.sqrt(information)[..., None] * slopes for slopes, information in parts], axis=1)
+        return frame.T @ np.tensordot(self.rows, scales[:, : self.rows.shape[1]], ((0, 1), (0, 1)))
+
+    def drag(self, frame: np.ndarray) -> Drag:
+        """For a root `frame` of the columns' covariance. Without a noise law it moves nothing."""
+        positions = self._density.positions
+        slope, growth = np.zeros((positions.size, len(positions.scales))), np.full(len(positions.scales), _LINEAR)
+        if self._by_log_sd is not None:
+            slope[np.ix_(self.columns, self._scales)] = -frame @ self._coupling(frame)
+            slope[positions.roles["x0"]] = 0  # The funnel pinches those.
+            for role, site, where in self._density.space.unknowns.positions():
+                if role == "sigma":
+                    growth[where] = 2 * site.spread.ravel()
+        return Drag(slope, growth)
 
     def carried(self, theta: np.ndarray) -> np.ndarray:
         """θ, whose spreads between runs have changed since this linearisation, with the rest moved to suit them."""

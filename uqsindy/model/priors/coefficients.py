@@ -50,7 +50,8 @@ class CoefficientPrior:
         stated = ~np.isnan(by_term(getattr(prior, "inclusion", None), np.nan * log_odds, basis))
         # The cells of a grown term share a pool, since one that is in some equation is likelier in the others.
         grown = _is_grown(basis)
-        pools = np.where(grown, basis.degrees.max() + 1 + np.arange(len(grown))[:, None], basis.degrees[:, None])
+        kinds = basis.degrees + (basis.degrees.max() + 1 + len(grown)) * _sizes_kicks(basis)
+        pools = np.where(grown, basis.degrees.max() + 1 + np.arange(len(grown))[:, None], kinds[:, None])
         pools = np.where(stated & ~grown | choices.featureless, -1, pools)
         scale = prior.default_scale * scales.effect * choices.widening
         return cls.of_cells(prior, basis, structure, scale, expit(log_odds), pools, POOL_WEIGHT)
@@ -134,8 +135,14 @@ def _is_grown(basis: Any) -> np.ndarray:
     return np.isin(basis.names, list(_grown(basis)))[:, None]
 
 
+def _sizes_kicks(basis: Any) -> np.ndarray:
+    """True for the terms of g². They have pools of their own, and the constant is their likeliest."""
+    return np.arange(len(basis.names)) >= len(basis.names) - basis.noise_terms
+
+
 def _default_log_odds(basis: Any) -> np.ndarray:
     by_degree = _QUADRATIC * np.sqrt(np.maximum(basis.degrees - 1, 0))
+    by_degree += _OWN_TERM * (_sizes_kicks(basis) & (basis.degrees == 0))
     for name, probability in _grown(basis).items():
         by_degree[basis.names.index(name)] = logit(probability)
     return by_degree[:, None] + _OWN_TERM * (np.array(basis.names)[:, None] == np.array(basis.states))

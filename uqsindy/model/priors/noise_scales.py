@@ -63,7 +63,7 @@ def _process_noise(statement: Statement, scales: Scales, choices: Choices) -> Bl
 def _correlation(grid: Grid) -> dict[str, Block]:
     """The correlation time lies between one row and one run, within about 1.5 sds."""
     width = grid.readings.shape[1]
-    row, run = np.log([grid.typical_step, max(np.ptp(grid.t[each]) for each in grid.runs)])
+    row, run = np.log([grid.typical_step, max(grid.spans.length[each].sum() for each in grid.runs)])
 
     def log_normal(name: str, centre: float, spread: float) -> Block:
         site = Site(name, np.full(width, centre), np.full(width, spread), np.zeros(width))

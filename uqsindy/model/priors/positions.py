@@ -35,6 +35,7 @@ class Positions:
     step: np.ndarray
     unit: np.ndarray
     has_switches: bool
+    has_noise_law: bool
 
     @classmethod
     def of(cls, priors: Priors, scales: Scales) -> "Positions":
@@ -61,9 +62,8 @@ class Positions:
         if len(roles["spike"]):
             unit[roles["spike"]] = (prior.spike / prior.scale)[prior.order]
         local = np.hstack(deviations + starts) if by_run else np.zeros((0, 0), int)
-        return cls(
-            roles, local, signed, prior.switches(), 1e-6 * step, unit, unknowns.coefficients.switches is not None
-        )
+        kinds = unknowns.coefficients.switches is not None, scales.noise_terms > 0
+        return cls(roles, local, signed, prior.switches(), 1e-6 * step, unit, *kinds)
 
     @property
     def size(self) -> int:

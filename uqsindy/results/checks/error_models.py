@@ -23,33 +23,46 @@ _CLEAR_GAIN = 3.0
 def no_dynamics(fit: FitRecord) -> Iterator[Finding]:
     if fit.empty:
         rest = "a random walk and measurement noise" if fit.model.process_noise else "constants and noise"
+        rest, terms = "noise" if fit.model.basis.step else rest, "drift" if fit.model.basis.noise_terms else "terms"
         yield Finding(
-            f"There are no dynamics here: the most probable model has no terms, and explains the data as {rest}. "
+            f"There are no dynamics here: the most probable model has no {terms}, and explains the data as {rest}. "
             "To find dynamics, measure more often or more precisely, or disturb the system."
         )
 
 
 def _process_error(fit: FitRecord) -> np.ndarray:
     """How far process noise moves each state while it crosses its spread, as a share of that spread."""
-    scales = fit.model.scales
-    return np.median(fit.values.process_noise, axis=0) * np.sqrt(scales.spread / scales.rate) / fit.spread
+    model, scales, grid = fit.model, fit.model.scales, fit.model.grid
+    variance = model.basis.variance(fit.states, grid.inputs, grid.t, fit.inner, fit.xi)
+    variance /= np.where(model.log_states & (fit.states > 0), fit.states, 1) ** 2
+    return (
+        np.hypot(np.median(fit.values.process_noise, axis=0), np.sqrt(variance.mean(axis=0)))
+        * np.sqrt(scales.spread / scales.rate)
+        / fit.spread
+    )
 
 
 def random_walk(fit: FitRecord) -> Iterator[Finding]:
     """A random walk always seems to be drawn back towards its mean, by up to several standard errors."""
     if not fit.model.process_noise or fit.empty or _process_error(fit).max() < _DOMINANT_ERROR:
         return
-    free = fit.model.structure.matrix.any(axis=1)
+    free = fit.model.structure.matrix.any(axis=1) & _is_drift(fit)
     draws = np.ma.masked_equal(fit.values.xi.reshape(len(fit.theta), -1)[:, free], 0)
     likely = fit.inclusion.ravel()[free] > 0.5
     if (likely & (abs(draws.mean(axis=0)) > 5 * draws.std(axis=0)).filled(False)).any():
         return
     if _gain_from_terms(fit) < _CLEAR_GAIN:
         yield Finding(
-            "These data cannot be told from a random walk: process noise does most of the moving, and the terms "
+            f"These data cannot be told from {'noise' if fit.model.basis.step else 'a random walk'}: "
+            "process noise does most of the moving, and the terms "
             "explain little more than it does alone. Record for longer, or start further from equilibrium.",
             True,
         )
+
+
+def _is_drift(fit: FitRecord) -> np.ndarray:
+    """For each cell of Ξ, whether it moves a state and does not size a kick."""
+    return np.arange(fit.xi.size) < fit.xi[fit.drift].size
 
 
 def _gain_from_terms(fit: FitRecord) -> float:
@@ -59,6 +72,8 @@ def _gain_from_terms(fit: FitRecord) -> float:
         return np.inf
     if not fit.positions.has_switches:
         return 0.0
+    kicks = fit.model.structure.matrix[~_is_drift(fit)][:, fit.model.coefficient_prior.order].any(axis=0)
+    bare = bare | (kicks & (fit.switches.mean(axis=0) > 0.5))
     found = fit_mode(fit.density, np.median(fit.theta, axis=0), bare, iterations=30)
     return np.inf if found is None else fit.log_evidence - found[0].evidence + prior.log_prob(bare)
 
@@ -101,14 +116,19 @@ def _patterned(fit: FitRecord, residuals: np.ndarray) -> bool:
     p_value, correlation = autocorrelation_test([residuals[run][seen[run]] for run in grid.runs])
     if p_value < SIGNIFICANCE and correlation > 0.1:
         return True
-    if not fit.model.process_noise:
-        return False
-    before = fit.states[grid.previous][seen]
+    return fit.model.process_noise and dependence_on_states(fit, residuals)[0] < SIGNIFICANCE
+
+
+def dependence_on_states(fit: FitRecord, residuals: np.ndarray) -> tuple[float, float]:
+    """The p-value of a polynomial in the states before each residual, and its root mean square beyond chance."""
+    seen = np.isfinite(residuals)
+    before = fit.states[fit.model.grid.previous][seen]
     before = (before - before.mean(axis=0)) / (before.std(axis=0) + 1e-300)
     factors = (each for degree in range(6) for each in combinations_with_replacement(before.T, degree))
     columns = [np.prod([np.ones(len(before)), *each], axis=0) for each in islice(factors, min(seen.sum() // 5, 35))]
     frame = np.linalg.qr(np.transpose(columns))[0]
-    return bool(chdtrc(len(columns), ((residuals[seen] @ frame) ** 2).sum() / rms(residuals) ** 2) < SIGNIFICANCE)
+    explained = ((residuals[seen] @ frame) ** 2).sum() / rms(residuals) ** 2
+    return chdtrc(len(columns), explained), rms(residuals) * np.sqrt(max(explained - len(columns), 0) / seen.sum())
 
 
 def likelihood(fit: FitRecord, settled: Settled, solver_error: float) -> Iterator[Finding]:

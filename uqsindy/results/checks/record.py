@@ -19,7 +19,8 @@ class FitRecord:
         self.theta, self.switches = (part.reshape(count, -1) for part in (draws.theta, draws.switches))
         self.included = included = pooled(idata["posterior"].to_dataset()["included"])
         self.inclusion, ranking = included.mean(axis=0), rank_models(included)
-        self.empty = not ranking.supports[0][:, self.model.open_equations].any()
+        self.drift = slice(len(self.inclusion) - self.model.basis.noise_terms)
+        self.empty = not ranking.supports[0][self.drift, self.model.open_equations].any()
         best = np.where(ranking.rank_of_draw == 0, draws.stats["lp"].ravel(), -np.inf).argmax()
         self.values = unknowns.values(self.theta, self.switches)
         self.xi, self.inner = self.values.xi[best], self.values.parameters[best]

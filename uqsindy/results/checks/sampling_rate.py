@@ -10,7 +10,8 @@ from .record import FitRecord
 
 
 def sparse(fit: FitRecord) -> Iterator[Finding]:
-    grid = fit.model.grid
+    if (grid := fit.model.grid).step:
+        return
     rates = eigenvalues(fit.model.basis, grid, fit.states, fit.xi, fit.inner)[grid.spans.length > 0]
     turn, decay = np.quantile([np.abs(rates.imag).max(axis=1), np.abs(rates).min(axis=1)], 0.25, axis=1)
     if max(turn, decay) > np.pi / 2:
