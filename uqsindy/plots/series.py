@@ -56,10 +56,11 @@ def plot_bands(runs: Sequence[RunPanels], time_name: str, prob: float, axes: Whe
         cells = [[(k // across * states + i) * across + k % across for i in range(states)] for k in range(len(runs))]
         sheet = Sheet(axes, sorted(np.ravel(cells)), columns=across, size=size)
         blocks = [[sheet.at(cell) for cell in run] for run in cells]
-    for run, panels in zip(runs, blocks, strict=True):
+    for place, (run, panels) in enumerate(zip(runs, blocks, strict=True)):
         for index, (ax, one) in enumerate(zip(panels, run.series, strict=True)):
             _draw_series(ax, one, colour(index), prob)
-            ax.set_ylabel(plain(one.name))
+            if axes is not None or place % across == 0:
+                ax.set_ylabel(plain(one.name))
         if run.title:
             panels[0].set_title(plain(run.title), loc="left", fontsize=10)
         if run.note and len(runs) == 1:

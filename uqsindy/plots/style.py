@@ -73,10 +73,13 @@ class Sheet:
         return cast(Figure, self.axes[0].figure.figure)  # The second step leads out of a subfigure.
 
     def label_across(self, label: str) -> None:
-        """Name the horizontal axis at the foot of each column."""
-        for ax in {cell % self._columns: ax for cell, ax in zip(self._cells, self.axes, strict=True)}.values():
-            ax.set_xlabel(plain(label))
-            ax.xaxis.set_tick_params(labelbottom=True)
+        """Name the horizontal axis at the foot of each column, wherever the panels stand."""
+        for ax in self.axes:
+            left, bottom = ax.get_position(original=True).min
+            below = (other.get_position(original=True) for other in self.axes)
+            if not any(np.isclose(box.x0, left) and box.y0 < bottom for box in below):
+                ax.set_xlabel(plain(label))
+                ax.xaxis.set_tick_params(labelbottom=True)
 
     def legend(self) -> None:
         """One legend under all panels, with each label once."""
