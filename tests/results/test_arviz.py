@@ -7,7 +7,7 @@ import arviz_stats
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import uqsindy as uq
 
@@ -70,14 +70,11 @@ def test_everyday_calls(name, request):
         arviz.plot_ppc_dist(idata, num_samples=10)
         arviz.plot_prior_posterior(idata)
     plt.close("all")
-    if "log_likelihood" in posterior.idata.children:
-        assert np.isfinite(arviz.loo(idata).se)
+    assert np.isfinite(arviz.loo(idata).se)
     if name != "old_fit":
         power_scaled = arviz.psens(idata) if OLD_LINE else arviz.psense(idata)
         assert np.isfinite(power_scaled["sigma"]).all()
-        if "log_likelihood" in posterior.idata.children:
-            sensitivity = arviz_stats.psense_summary(posterior.idata)
-            assert sensitivity["likelihood"].max() > 0.05
+        assert arviz_stats.psense_summary(posterior.idata)["likelihood"].max() > 0.05
 
 
 def test_leave_one_out_agrees_with_refitting_a_line():
@@ -93,8 +90,28 @@ def test_leave_one_out_agrees_with_refitting_a_line():
     assert arviz_stats.loo(posterior.idata).elpd == pytest.approx(exact, abs=0.4)
 
 
-def test_one_step_ahead_terms_are_not_offered_for_leave_one_out(walk_fit):
-    assert "log_likelihood" not in walk_fit.idata.children
+@pytest.mark.parametrize("budget", [1e9, 0], ids=["every draw", "a few draws"])
+def test_leave_one_out_under_process_noise_is_that_of_the_gaussian_process(walk, monkeypatch, budget):
+    monkeypatch.setattr("uqsindy.results.leave_out._MICROSECONDS", budget)
+    posterior = uq.fit(
+        walk, uq.Terms(["x"]), noise="normal", process_noise="infer", noise_correlation=0, method="gaussian"
+    )
+    sample, (t, y) = posterior.sample.isel(chain=0), (walk.runs[0].t, walk.runs[0].x[:, 0])
+    terms, joint = [], []
+    for rate, q, sigma, x0 in zip(
+        *(sample[name].values.ravel() for name in ("xi", "process_noise", "sigma", "x0")), strict=True
+    ):
+        shared = np.minimum(t, t[:, None])
+        kicks = q**2 * np.exp(rate * np.abs(t - t[:, None])) * shared * special.exprel(2 * rate * shared)
+        precision, residual = np.linalg.inv(kicks + sigma**2 * np.eye(150)), y - x0 * np.exp(rate * t)
+        terms.append(stats.norm.logpdf(precision @ residual / precision.diagonal(), 0, precision.diagonal() ** -0.5))
+        joint.append((np.linalg.slogdet(precision)[1] - residual @ precision @ residual) / 2)
+    exact = posterior.idata.isel(chain=[0]).copy()
+    ours = arviz_stats.loo(exact).elpd
+    # Power scaling sums the terms, and takes that for the log likelihood.
+    assert np.std(exact["log_likelihood"]["y"].sum("observation").values - joint) < 0.05
+    exact["log_likelihood"]["y"].values[0] = terms
+    assert ours == pytest.approx(arviz_stats.loo(exact).elpd, abs=0.1 if budget else 1)
 
 
 def test_a_long_record_keeps_every_draw_of_the_log_likelihood(decay_data, quick, decay_fit, monkeypatch):
@@ -125,3 +142,10 @@ def test_nuts_runs_until_the_tails_have_converged(nuts_fit):
     tails = arviz_stats.ess(nuts_fit.sample[["xi", "sigma", "x0"]], method="tail", prob=(0.05, 0.95))
     least = min(table["ess_bulk"].min(), *(values.min().item() for values in tails.values()))
     assert nuts_fit.idata.attrs["min_ess"] == pytest.approx(least) and least >= 400
+
+
+def test_the_groups_of_several_error_models_line_up(decay_data):
+    idata = uq.fit(decay_data(), noise="normal", method="gaussian", process_noise="auto").idata
+    assert np.ptp(idata["sample_stats"]["error_model"].values) > 0
+    assert arviz_stats.loo(idata).elpd == pytest.approx(30 * stats.norm.logpdf(0.02, 0, 0.02), abs=10)
+    assert np.isfinite(arviz_stats.psense_summary(idata, var_names=["x0"])["likelihood"]).all()

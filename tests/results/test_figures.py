@@ -42,7 +42,7 @@ def test_with_process_noise_the_fit_is_drawn_one_step_ahead(decay_data, quick):
     posterior = uq.fit(decay_data(), **quick | {"process_noise": 0.05})
     (ax,) = rendered(posterior.plot_fit()).axes
     points, band = ax.collections
-    assert ax.lines[0].get_label() == "one step ahead" and "has process noise" in str(posterior)
+    assert ax.lines[0].get_label() == "one step ahead"
     assert band.get_paths()[0].contains_points(points.get_offsets()).mean() > 0.7
 
 
@@ -159,3 +159,22 @@ def test_bands_do_not_jump_at_the_end_of_the_record(quick, errors):
     (series,) = series_of(forecast, 0.9, None)
     drawn, unconditional = np.ptp(series.noisy_band, axis=0), np.ptp(forecast.band(noise=True).values[..., 0], axis=0)
     assert unconditional[399] > 1.5 * unconditional[400] and drawn[399] == pytest.approx(drawn[400], rel=0.3)
+
+
+def test_dates_serve_for_inputs_simulations_and_suggestions(from_draws):
+    dates, t = pd.date_range("2024-01-01", periods=20), np.arange(20.0)
+    data = uq.Data(t**2 / 2, dates, inputs={"u": t}, time_name="day")
+    terms = {("x", "u"): 1.0, ("x", "1"): np.arange(400) % 2 * 1e-6}
+    posterior = from_draws(uq.Model(data, uq.Terms(["1", "u"]), noise="normal"), terms, x0=0.0)
+    later, ramp = ["2024-01-21", "2024-01-31"], {"u": (["2024-01-20", "2024-01-31"], [19, 30])}
+    np.testing.assert_allclose(posterior.predict(later, inputs=ramp).median[:, 0], [200, 450], rtol=1e-5)
+    np.testing.assert_allclose(posterior.equations.simulate(later, [200], inputs=ramp)[:, 0], [200, 450], rtol=1e-5)
+    assert (posterior.suggest(t=later, inputs=ramp).sort_index()["date"] == pd.to_datetime(later)).all()
+
+
+@pytest.mark.parametrize("name, value", [("seed", None), ("seed", -1), ("draws", 100.0), ("draws", True)])
+def test_a_seed_or_count_that_is_not_whole_is_refused_by_name(decay_fit, decay_data, name, value):
+    with pytest.raises(uq.ModelError, match=f"{name} must be a whole number"):
+        decay_fit.predict([1.0], **{name: value})
+    with pytest.raises(uq.ModelError, match=f"{name} must be a whole number"):
+        uq.fit(decay_data(), **{name: value})

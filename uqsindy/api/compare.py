@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ..data.checks import check_seed
 from ..data.runs import Data, with_runs
 from ..errors import DataError, ModelError
 from ..results.forecasts.scores import forecast_scores
@@ -39,6 +40,7 @@ def compare(
         mean log predictive density, `error` the median's rms error in sds of the fitted data, `coverage` the
         share inside the 90% band, and `failed` the share of draws that blew up.
     """
+    check_seed(seed)
     named = _checked_fits(fits)
     rows = [
         {

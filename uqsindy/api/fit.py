@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ..data.checks import MOST_DRAWS, check_seed, check_whole
 from ..data.names import listed
 from ..errors import ConvergenceWarning, ModelError
 from ..inference.averaging import Report, Sampler
@@ -18,12 +19,12 @@ from ..model.model import Model
 from ..model.statement import takes_statements
 from ..numerics.threads import one_thread
 from ..results.checks.verdicts import verdicts
+from ..results.filtered import filtered_states
 from ..results.inference_data import inference_data
 from ..results.mixture import mixed
 from ..results.posterior import Posterior
 
 METHODS = ("nuts", "svi", "gaussian")
-MOST_DRAWS = 2_000_000
 
 
 @takes_statements
@@ -74,7 +75,10 @@ def posterior_of(
         report("searching", 0, 0)
         settled = settle(model, open_ended, rng)
         leader, *others = parts = Sampler(method, guide, chains, draws, rng, report).average(settled.rivals)
-        trees = [inference_data(part.density, part.draws, method, rng) for part in parts]
+        total = sum(part.draws.stats["lp"].size for part in parts)
+        trees = [inference_data(part.density, part.draws, method, rng, total) for part in parts]
+        if (filtered := filtered_states([(part.density, part.draws) for part in parts], rng)) is not None:
+            trees[0]["filtered"] = filtered
         findings = verdicts(leader.density, leader.draws, trees[0], settled, leader.solver_error)
     if leader.draws.failure:
         warnings.warn(leader.draws.failure, ConvergenceWarning, stacklevel=3)
@@ -93,13 +97,9 @@ def check_sampling(method: str, guide: str | None, seed: int, chains: int, draws
         raise ModelError(f"There is no method {method!r}. The valid names are: {listed(METHODS)}.")
     if guide is not None and (guide not in GUIDES or method != "svi"):
         raise ModelError(f'A guide needs method="svi", and is one of {listed(GUIDES)}: got {guide!r} with {method!r}.')
-    for name, value, least in (
-        ("seed", seed, 0),
-        ("chains", chains, 1),
-        ("draws", 1 if draws is None else draws, 1),
-    ):
-        if not isinstance(value, int | np.integer) or value < least:
-            raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    check_seed(seed)
+    check_whole(chains, 1, MOST_DRAWS, "chains", ModelError)
+    check_whole(1 if draws is None else draws, 1, MOST_DRAWS, "draws", ModelError)
     if chains * (draws or 2000) > MOST_DRAWS:
         raise ModelError(
             f"{chains} chains of {draws or 2000:,} draws exceed the limit of {MOST_DRAWS:,} in all. Ask for fewer."

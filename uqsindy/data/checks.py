@@ -5,19 +5,26 @@ from numbers import Integral
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, ModelError
 from .arrays import first_true
 
 MIN_TIMES = 3
 MAX_VALUES = 10_000_000
 MAX_RUNS = 10_000
 MAX_STATES = 60
+MOST_DRAWS = 2_000_000
 
 
 def check_whole(value: object, least: int, most: int, what: str, error: type[Exception]) -> None:
     """Refuse anything but a whole number in this range. A bool is likelier a misplaced flag than a count."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise error(f"{what} must be a whole number from {least} to the limit of {most:,}, not {value!r}.")
+
+
+def check_seed(seed: object) -> None:
+    """Every result can be repeated, so there is no seed that stands for chance."""
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
+        raise ModelError(f"seed must be a whole number of at least 0, not {seed!r}. Another seed gives other draws.")
 
 
 def check_size(runs: int, rows: int = 0, states: int = 0) -> None:

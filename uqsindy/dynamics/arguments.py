@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.arrays import numbers
+from ..data.arrays import elapsed, numbers
 from ..data.doses import dose_schedule
 from ..data.inputs import input_samples
 from ..data.names import listed, position
@@ -80,6 +80,16 @@ def recorded_inputs(data: Data, run: Run) -> dict[str, Signal]:
     """A run's own inputs."""
     columns = zip(data.input_names, run.inputs.T, strict=True)
     return {name: Signal.through(run.t, values, data.between[name]) for name, values in columns}
+
+
+def on_clock(inputs: Any, origin: str | None) -> Any:
+    """The inputs, with any dates in their pairs (times, values) counted in days from the data's origin."""
+    if origin is None or not isinstance(inputs, Mapping):
+        return inputs
+    return {
+        name: (elapsed(value[0], origin, f"the times of {name!r}"), value[1]) if is_pair(value) else value
+        for name, value in inputs.items()
+    }
 
 
 def is_pair(value: Any) -> bool:

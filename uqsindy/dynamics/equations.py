@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..data.arrays import elapsed
 from ..data.runs import Data
 from ..errors import ModelError
 from ..library.basis import variance_name
@@ -14,7 +15,7 @@ from ..library.expressions import Expression, evaluate, name_of, rename, symbols
 from ..library.field.library import FieldBasis
 from ..library.parsing import parse
 from . import notation
-from .arguments import dose_table, input_signals, new_doses, output_times, recorded_inputs, start_state
+from .arguments import dose_table, input_signals, new_doses, on_clock, output_times, recorded_inputs, start_state
 from .failures import STEPS_REMEDY, out_of_steps
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class Equations:
         If it blows up there is a warning, and the values are NaN from there on.
 
         Args:
-            t: The times, on the same clock as the data. For a map they are whole steps apart.
+            t: The times, on the data's clock, or dates if the data had dates. For a map they are whole steps apart.
             x0: A value for each state, in order or by name. Fields may leave it out, to start from the data.
             inputs: Maps each input to a constant, to samples at `t`, to a pair (times, values) or to a
                 function of time. Between samples it follows the rule of the fitted data.
@@ -101,8 +102,9 @@ class Equations:
             if doses:
                 raise ModelError("A field takes no doses. Leave doses= out, or give a source as an input field.")
             return simulate_equations(self.basis, self.xi, t, x0, inputs, field=self.data, **options)
-        t, start = output_times(t), start_state(self.basis, x0)
-        given, between = self._fitted_inputs() if inputs is None else inputs, getattr(self.data, "between", {})
+        origin, between = getattr(self.data, "time_origin", None), getattr(self.data, "between", {})
+        t, start = output_times(elapsed(t, origin, "t")), start_state(self.basis, x0)
+        given = self._fitted_inputs() if inputs is None else on_clock(inputs, origin)
         schedule = dose_table(self.basis, new_doses(doses, self.data, t.min()))
 
         from .ode.cells import Forcing

@@ -1,6 +1,8 @@
 """The NumPyro model's log density as a function of θ, evaluated in batches."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,7 +11,7 @@ import numpy as np
 from numpyro.infer.util import compute_log_probs
 
 from ..model.model import Model
-from ..model.state_space import Prediction, StateSpace
+from ..model.state_space import Filtered, Prediction, StateSpace
 from ..numerics.compiled import Compiled
 
 
@@ -22,15 +24,14 @@ def score(space: StateSpace, theta: jax.Array, switches: jax.Array) -> tuple[jax
     return jnp.where(jnp.isfinite(total), total, -jnp.inf), by_site["y"], predictions[0]
 
 
-def _evaluate(bound: tuple[StateSpace, jax.Array], thetas: jax.Array, switches: jax.Array) -> dict[str, jax.Array]:
-    space, last_nodes = bound
-
+def _evaluate(space: StateSpace, thetas: jax.Array, switches: jax.Array) -> dict[str, jax.Array]:
     def one(theta: jax.Array, switches: jax.Array) -> dict[str, jax.Array]:
         log_joint, pointwise, (loc, sd, path) = score(space, theta, switches)
         outputs = {"log_joint": log_joint, "pointwise": pointwise, "loc": loc, "sd": sd}
         if path is None:
             return outputs
-        return outputs | {"states": path[:, : space.unknowns.x0.known.shape[1]], "ends": path[last_nodes]}
+        outputs["states"] = path[:, : space.unknowns.x0.known.shape[1]]
+        return outputs | {"beliefs": path} if isinstance(space.likelihood, Filtered) else outputs
 
     return jax.vmap(one)(thetas, switches)
 
@@ -62,9 +63,20 @@ class Density:
         else:
             self.runs, self.cost = [slice(0, nodes)], 2 + 0.001 * nodes * terms * states
         self.batch = 40 if self.cost < 40 else 16 if self.cost < 1000 else 8
-        last_nodes = np.array([run.stop - 1 for run in self.runs])
+        self._bind()
+
+    def _bind(self) -> None:
         shapes = (self.batch, self.positions.size), (self.batch, len(self.positions.switched))
-        self._kernel = Compiled(_evaluate, (self.space, last_nodes), *map(np.zeros, shapes))
+        self._kernel = Compiled(_evaluate, self.space, *map(np.zeros, shapes))
+
+    def given(self, measured: np.ndarray) -> "Density":
+        """A filter's density for only these of its readings (node, column). It shares the compiled code."""
+        likelihood, other = self.space.likelihood, copy(self)
+        assert isinstance(likelihood, Filtered)
+        other.data = replace(self.data, readings=self.data.readings._replace(measured=measured))
+        other.space = replace(self.space, likelihood=Filtered.of(other.data, likelihood.plan, likelihood.filter))
+        other._bind()
+        return other
 
     @property
     def is_cheap(self) -> bool:
@@ -82,7 +94,7 @@ class Density:
             yield [np.asarray(outputs[name])[: count - start] for name in names]
 
     def outputs(self, thetas: np.ndarray, switches: Any, *names: str) -> list[np.ndarray]:
-        """Any of log_joint, pointwise, loc, sd, states and ends, for every draw."""
+        """Any of log_joint, pointwise, loc, sd, states and a filter's beliefs, for every draw."""
         return [np.concatenate(parts) for parts in zip(*self.batches(thetas, switches, names), strict=True)]
 
     def log_joint(self, thetas: np.ndarray, switches: Any) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Draws of θ as an ArviZ DataTree, in the user's units and names."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..model.model import Model
 from ..model.observations import Direct
 from ..model.scales import rough_states
 from ..model.state_space import Filtered
+from .leave_out import leave_one_out
 from .prior_draws import log_prior, sample_prior
 from .tables import declared_terms
 
@@ -24,8 +27,13 @@ _MOST_LIKELIHOOD_VALUES = 20_000_000
 _SAMPLE = ("chain", "draw")
 
 
-def inference_data(density: Density, draws: Draws, method: str, rng: np.random.Generator) -> xr.DataTree:
-    """The groups that ArviZ knows, each with the meaning that it assumes; and `residuals` and `elbo`."""
+def inference_data(
+    density: Density, draws: Draws, method: str, rng: np.random.Generator, among: int = 0
+) -> xr.DataTree:
+    """The groups that ArviZ knows, each with the meaning that it assumes; and `residuals` and `elbo`.
+
+    If the draws will be mixed with others, `among` is how many there are in all.
+    """
     model, (chains, count) = density.model, draws.theta.shape[:2]
     sample = {"chain": np.arange(chains), "draw": np.arange(count)}
     densities = log_prior(density.space.unknowns, *_pooled(draws))
@@ -33,7 +41,7 @@ def inference_data(density: Density, draws: Draws, method: str, rng: np.random.G
         "posterior": xr.Dataset(_posterior(density, draws, rng), sample | _names(model)),
         "sample_stats": xr.Dataset({name: (_SAMPLE, values) for name, values in draws.stats.items()}, sample),
         "log_prior": xr.Dataset({name: (_SAMPLE, v.reshape(chains, count)) for name, v in densities.items()}, sample),
-        **_measurement_groups(density, draws, rng),
+        **_measurement_groups(density, draws, max(among, chains * count), rng),
         "prior": _prior(model, rng),
     }
     if draws.elbo is not None:
@@ -112,7 +120,11 @@ def _posterior(density: Density, draws: Draws, rng: np.random.Generator) -> dict
     if isinstance(likelihood := density.space.likelihood, Filtered):
         theta, switches = _pooled(draws)
         _, distinct, inverse = np.unique(theta, axis=0, return_index=True, return_inverse=True)
-        ends = density.outputs(theta[distinct], switches[distinct], "ends")[0][inverse]
+        batches, last = (
+            density.batches(theta[distinct], switches[distinct], ["beliefs"]),
+            [run.stop - 1 for run in density.runs],
+        )
+        ends = np.concatenate([beliefs[:, last] for (beliefs,) in batches])[inverse]
         x, noise = likelihood.filter.sample(ends.reshape(*draws.theta.shape[:2], *ends.shape[1:]), rng)
         if model.process_noise:
             variables["x_end"] = by_run, x
@@ -136,7 +148,7 @@ def _first_measurements(model: Model, sigma: np.ndarray, rng: np.random.Generato
     return first + sigma[:, :, None] * rng.standard_normal((*sigma.shape[:2], *first.shape))
 
 
-def _measurement_groups(density: Density, draws: Draws, rng: np.random.Generator) -> dict[str, xr.Dataset]:
+def _measurement_groups(density: Density, draws: Draws, among: int, rng: np.random.Generator) -> dict[str, xr.Dataset]:
     model, data, (chains, count) = density.model, density.data, draws.theta.shape[:2]
     nodes, columns = np.nonzero(data.measured)
     labels = {"obs_state": np.array(model.data.names)[columns]}
@@ -145,7 +157,7 @@ def _measurement_groups(density: Density, draws: Draws, rng: np.random.Generator
         labels |= {"obs_run": runs[model.grid.run[nodes]], "obs_time": model.grid.t[nodes]}
     coords: dict[str, Any] = {name: ("observation", values) for name, values in labels.items()}
 
-    kept = np.arange(0, count, -(-chains * count * len(nodes) // _MOST_REPLICATES))
+    kept = np.arange(0, count, -(-among * len(nodes) // _MOST_REPLICATES))
     theta, switches = (part[:, kept].reshape(chains * len(kept), -1) for part in (draws.theta, draws.switches))
     outputs = density.outputs(theta, switches, "pointwise", "loc", "sd")
     pointwise, loc, sd = (part[:, nodes, columns] for part in outputs)
@@ -160,27 +172,27 @@ def _measurement_groups(density: Density, draws: Draws, rng: np.random.Generator
         "standardised": (density.linked[nodes, columns] - loc[best]) / sd[best],
         "fitted": data.noise.unlink(loc[best]),
     }
-    groups = {
+    in_blocks = partial(_in_blocks, draws=among)
+    terms = in_blocks(pointwise) if len(kept) == count else _log_likelihood(density, draws, in_blocks)
+    if isinstance(density.space.likelihood, Filtered):
+        terms = leave_one_out(density, *_pooled(draws), terms, in_blocks)
+    return {
         "observed_data": xr.Dataset({"y": ("observation", data.y[nodes, columns])}, coords),
+        "log_likelihood": by_draw(terms, np.arange(count)),
         "posterior_predictive": by_draw(data.noise.sample(loc, sd, rng), kept),
         "residuals": xr.Dataset({name: ("observation", values) for name, values in residuals.items()}, coords),
     }
-    # A filter's terms are one step ahead, and ArviZ would take them to leave one out.
-    if not isinstance(density.space.likelihood, Filtered):
-        terms = _in_blocks(pointwise, chains * count) if len(kept) == count else _log_likelihood(density, draws)
-        groups["log_likelihood"] = by_draw(terms, np.arange(count))
-    return groups
 
 
-def _log_likelihood(density: Density, draws: Draws) -> np.ndarray:
+def _log_likelihood(density: Density, draws: Draws, in_blocks: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Every draw's terms (draw, block), a batch at a time. Resampled draws repeat, and are evaluated once."""
     theta, switches = _pooled(draws)
     _, distinct, inverse = np.unique(np.hstack([theta, switches]), axis=0, return_index=True, return_inverse=True)
     batches = density.batches(theta[distinct], switches[distinct], ["pointwise"])
-    return np.concatenate([_in_blocks(part[:, density.data.measured], len(theta)) for (part,) in batches])[inverse]
+    return np.concatenate([in_blocks(part[:, density.data.measured]) for (part,) in batches])[inverse]
 
 
 def _in_blocks(terms: np.ndarray, draws: int) -> np.ndarray:
-    """Terms (draw, observation), summed over as few neighbours as the limits allow."""
+    """Terms (draw, observation), summed over as few neighbours as the limits allow for a fit of so many draws."""
     size = -(-terms.shape[1] // min(_MOST_LIKELIHOOD_TERMS, _MOST_LIKELIHOOD_VALUES // draws))
     return np.add.reduceat(terms, np.arange(0, terms.shape[1], size), axis=1)

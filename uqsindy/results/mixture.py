@@ -25,11 +25,9 @@ def mixed(trees: list[xr.DataTree], rng: np.random.Generator) -> xr.DataTree:
     places = [np.flatnonzero(labels == k) for k in range(len(trees))]
     groups = {name: group.to_dataset() for name, group in trees[0].children.items()}
     for name in _BY_DRAW if trees[1:] else ():
-        groups.pop(name, None)
-        if all(name in tree.children for tree in trees):
-            own = [tree[name].to_dataset() for tree in trees]
-            own = [each.assign_coords(draw=at[each["draw"].values]) for each, at in zip(own, places, strict=True)]
-            groups |= _joined(name, own, sizes)
+        own = [tree[name].to_dataset() for tree in trees]
+        own = [each.assign_coords(draw=at[each["draw"].values]) for each, at in zip(own, places, strict=True)]
+        groups |= _joined(name, own, sizes)
     stats = groups["sample_stats"]
     groups["sample_stats"] = stats.assign(error_model=(("chain", "draw"), np.tile(labels, (stats.sizes["chain"], 1))))
     tree = xr.DataTree.from_dict(groups)
@@ -52,8 +50,6 @@ def _joined(name: str, own: list[xr.Dataset], sizes: list[int]) -> dict[str, xr.
         kept = min(each.sizes["draw"] / size for each, size in zip(own, sizes, strict=True))
         counts = [max(round(kept * size), 1) for size in sizes]
         own = [each.isel(draw=evenly_spaced(each.sizes["draw"], n)) for each, n in zip(own, counts, strict=True)]
-    elif name == "log_likelihood" and len({(each["y"].dims[2], each["y"].shape[2]) for each in own}) > 1:
-        return {}
     # A draw that was resampled took no steps, and has no statistics of a sampler.
     blank: dict[Any, Any] = {key: np.nan if name == "sample_stats" and key != "n_steps" else 0 for key in first}
     filled = [

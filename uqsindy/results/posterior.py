@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..data.arrays import on_calendar
+from ..data.checks import MOST_DRAWS, check_seed, check_whole
 from ..data.runs import Data
+from ..dynamics.arguments import on_clock
 from ..dynamics.equations import Equations
-from ..errors import DataError
+from ..errors import DataError, ModelError
 from . import mixture, storage, tables
 from .display import figures, printout, sections
 from .draws import Ranking, pooled, rank_models
@@ -158,13 +161,21 @@ class Posterior:
             draws: The most draws to simulate; the default is 1000 for time series.
             options: For a field, how to simulate it; see the page on fields.
         """
-        if isinstance(self.model.data, Data):
+        check_seed(seed)
+        check_whole(1 if draws is None else draws, 1, MOST_DRAWS, "draws", ModelError)
+        if isinstance(data := self.model.data, Data):
             from .forecasts.trajectories import DEFAULT_DRAWS, predict_run
 
-            def predict_part(model: Model, sample: xr.Dataset, seed: int, count: int) -> Forecast:
-                return predict_run(model, sample, t, x0, run, inputs, seed, count, **options)
+            label, inputs = (
+                data.runs[0 if run is None else data.run_index(run)].label,
+                on_clock(inputs, data.time_origin),
+            )
 
-            return mixture.forecast(self.parts, predict_part, seed, DEFAULT_DRAWS if draws is None else draws)
+            def predict_part(model: Model, sample: xr.Dataset, seed: int, count: int) -> Forecast:
+                return predict_run(model, sample, t, x0, run if run is None else label, inputs, seed, count, **options)
+
+            forecast = mixture.forecast(self.parts, predict_part, seed, DEFAULT_DRAWS if draws is None else draws)
+            return forecast.belongs_to(data, label, self.idata.children.get("filtered"))
         from .forecasts.fields import predict_field
 
         if run is not None:
@@ -196,7 +207,13 @@ class Posterior:
         """
         from .forecasts.suggest import suggest
 
-        return suggest(self.model, self.sample, self.ranking, x0, t, run, inputs, seed)
+        check_seed(seed)
+        origin = getattr(self.model.data, "time_origin", None)
+        table = suggest(self.model, self.sample, self.ranking, x0, t, run, on_clock(inputs, origin), seed)
+        if origin is not None and x0 is None and t is not None:
+            days = table[self.model.data.time_name]
+            table.insert(1, "date" + "_" * ("date" in table), on_calendar(days, origin))
+        return table
 
     plot_fit = figures.plot_fit
     plot_phase = figures.plot_phase

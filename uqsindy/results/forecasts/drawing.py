@@ -20,7 +20,7 @@ from ...plots.series import Points, Series
 if TYPE_CHECKING:
     from .forecast import Forecast
 
-_WIDEST_WINDOW = 31
+_WIDEST_WINDOW, _SHORT_WINDOW = 31, 9
 _MOST_ERRORS = 3  # Smoothing moves an edge by at most this many of its Monte Carlo errors.
 _LONG_GAP = 4  # No curve is drawn across an interval that is this many times as long as those beside it.
 
@@ -87,6 +87,9 @@ def smoothed(edges: np.ndarray, centre: np.ndarray, prob: float, draws: int) -> 
         reach = edges - centre
         slack = _MOST_ERRORS * relative_error * np.abs(reach)
         change = np.clip(savgol_filter(reach, window, 2, axis=1, mode="nearest") - reach, -slack, slack)
+        # Under process noise the centre has jitter of its own, which a shorter window takes from the edges.
+        further = savgol_filter(edges + change, min(window, _SHORT_WINDOW), 2, axis=1, mode="nearest") - edges
+        change = np.where(np.abs(further) < slack, further, change)
     return edges + np.where(np.isfinite(change), change, 0)
 
 

@@ -80,7 +80,7 @@ class Forecast:
         self._measure = measure
         self._data: Data | None = None
 
-    def belongs_to(self, data: Data, run: str, filtered: xr.Dataset | None = None) -> Forecast:
+    def belongs_to(self, data: Data, run: str, filtered: xr.DataTree | None = None) -> Forecast:
         """Tie the forecast to a run: its dates and, if it follows the record, the fit's group `filtered`."""
         self._data, self.run, self.time_origin = data, run, data.time_origin
         if data.time_origin is not None:
@@ -88,9 +88,8 @@ class Forecast:
                 date=("time", on_calendar(self.draws["time"].values, data.time_origin))
             )
         if filtered is not None and self.observed is not None:
-            past = (
-                filtered.isel(node=filtered["node_run"].values == run).rename(node_time="time").swap_dims(node="time")
-            )
+            past = filtered.to_dataset().isel(node=filtered["node_run"].values == run)
+            past = past.rename(node_time="time").swap_dims(node="time").rename(replicate="draw")
             self.filtered = Forecast(past["value"].assign_attrs(filtered.attrs), lambda: past["measurement"])
         return self
 
