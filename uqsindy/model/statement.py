@@ -93,7 +93,9 @@ class Statement:
         form = form or ("trajectory" if isinstance(data, Data) else "weak")
         process = _process_setting(process_noise, basis.states)
         # The exact ODE, asked for by name, is the paper's model, whose noise is independent.
-        correlation = "off" if noise_correlation is None and _is(process, "off") else noise_correlation
+        # A map or a noise law is there to explain the very memory that correlated noise would.
+        independent = _is(process, "off") or step or diffusion is not None
+        correlation = "off" if noise_correlation is None and independent else noise_correlation
         if noise == "auto" and form == "trajectory" and (sigma_prior is not None or not isinstance(process, str)):
             raise ModelError(
                 "The size of a noise means something else under each noise model. With sigma_prior or a fixed "
@@ -101,7 +103,7 @@ class Statement:
             )
         if diffusion is not None:
             _check_noise_law(process, known)
-            process, correlation = np.zeros(len(basis.states)), "off" if correlation in (None, "auto") else correlation
+            process = np.zeros(len(basis.states))
         if known is not None and known.conserved and _is(process, "auto"):
             process = "off"  # Random kicks would not conserve the total.
         statement = cls(
