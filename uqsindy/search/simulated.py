@@ -18,6 +18,7 @@ _WIDTHS = (0.15, 1.0)
 _SOLVER = {"rtol": 1e-6, "max_steps": 2000, "implicit": False}
 _NUDGE = 1e-3  # In the prior's sds. It must move the solution by more than the solver's error.
 _DAMPINGS = (1e-4, 1e-2, 0.3, 10.0)  # Each iteration tries them all, as shares of the mean curvature.
+_RELATIVE_NOISE, _FLOOR = 0.3, 1e-4
 _HOPS = (-1.0, 0.0, 1.0)
 _MOST_ITERATIONS, _LEAST_GAIN = 25, 0.05
 # Beyond these, candidate terms are left to the search, and further runs are only simulated at the end.
@@ -77,7 +78,7 @@ class _Trials:
         firsts = [run for run in grid.runs if grid.t[run.start] == model.grid.starts[grid.source[run.start]]]
         self._runs = firsts[:: -(-len(firsts) // _MOST_RUNS)]
         self._nodes = np.r_[tuple(self._runs)]
-        self._sd = shooting.noise.sd(np, shooting.data.local_level(), 1.0, shooting.data.background)[self._nodes]
+        self._level = shooting.data.local_level()[self._nodes]
 
     def theta(self, points: np.ndarray) -> np.ndarray:
         theta, signed = points @ self._matrix, self._shooting.positions.signed
@@ -105,7 +106,10 @@ class _Trials:
         grid, readings, nodes = shooting.grid, shooting.data.readings, self._nodes
         inner = self._unknowns.values(theta).parameters[:, None]
         columns = shooting.model.basis.read(self.paths(theta, self._runs), grid.inputs[nodes], grid.t[nodes], inner)
-        misses = (readings.linked[nodes] - shooting.noise.link(columns)) / self._sd
+        loc, noise = shooting.noise.link(columns), shooting.noise
+        # Where noise grows with the signal, the reading's level alone would make falling short of it cheap.
+        between = np.sqrt(self._level * (np.abs(loc) + _FLOOR * self._level))
+        misses = (readings.linked[nodes] - loc) / noise.sd(np, between, _RELATIVE_NOISE, shooting.data.background)
         beyond_limit = False if readings.side is None else readings.side[nodes] * misses < 0
         return np.where(readings.measured[nodes] & ~beyond_limit, misses, 0)
 
