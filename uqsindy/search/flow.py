@@ -77,7 +77,7 @@ class Arrival:
     def __init__(
         self, flow: Flow, before: np.ndarray, after: np.ndarray, jacobian: np.ndarray, slopes: np.ndarray
     ) -> None:
-        after = after + EMPTY * flow.logged
+        after = np.where(flow.logged & (np.abs(after) < EMPTY), EMPTY, after)
         self.path, self._jacobian, self._slopes, self._matrix = flow.link(after), jacobian, slopes, flow.matrix
         self._into, self._out = np.where(flow.logged, before, 1), np.where(flow.logged, after, 1)[..., None]
 
