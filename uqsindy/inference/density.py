@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.util import compute_log_probs
 
+from ..library.expressions import name_of
 from ..model.model import Model
 from ..model.state_space import Filtered, Prediction, StateSpace
 from ..numerics.compiled import Compiled
@@ -52,13 +53,15 @@ class Density:
         nodes, (terms, states) = len(self.data.y), model.basis.allowed.shape
         if model.system is None:
             self.runs = model.grid.runs
-            functions = sum("(" in name for name in model.basis.names)
+            functions = sum("(" in name for name in map(name_of, model.basis.terms))
             work = model.choices.steps.sum() * (
                 states * terms
                 + 40 * functions
                 + (states**3 + states**2 * terms / 4) * model.process_noise
                 + 40 * states * model.choices.correlated
             )
+            if model.process_noise and not model.transition(False).is_ode:  # Each sigma point takes the step.
+                work *= (2 * states + 1) / (6 if model.basis.step else 2)
             self.cost = 2 + float(work) * (0.012 if model.choices.stiff else 0.003)
         else:
             self.runs, self.cost = [slice(0, nodes)], 2 + 0.001 * nodes * terms * states

@@ -105,13 +105,18 @@ def _draw_series(ax: Axes, series: Series, shade: str, prob: float) -> None:
     mark_dates(ax, t)
 
 
-def plot_phase(paths: Sequence[np.ndarray], points: np.ndarray, names: Sequence[str], axes: Where = None) -> Figure:
-    """Draw trajectories, (draw, time, 2) for each run, through the measured pairs (point, 2)."""
+def plot_phase(
+    paths: Sequence[np.ndarray], points: np.ndarray, names: Sequence[str], axes: Where = None, joined: bool = True
+) -> Figure:
+    """Draw trajectories, (draw, time, 2) for each run, through the measured pairs (point, 2). A map's are dots."""
     sheet = Sheet(axes, size=(5.4, 4.4))
     (ax,) = sheet.axes
     lines = [path for run in paths for path in run]
     alpha = float(np.clip(10 / len(lines), 0.1, 1))
-    ax.add_collection(LineCollection(lines, color=COLOURS[0], lw=0.8, alpha=alpha, rasterized=True))
+    if joined:
+        ax.add_collection(LineCollection(lines, color=COLOURS[0], lw=0.8, alpha=alpha, rasterized=True))
+    else:
+        ax.scatter(*np.concatenate(lines).T, s=12, color=COLOURS[0], lw=0, alpha=alpha, rasterized=True)
     ax.plot([], [], color=COLOURS[0], lw=1, label="posterior draws")
     if len(points):
         size = dot_size(len(points))

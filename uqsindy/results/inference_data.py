@@ -90,7 +90,7 @@ def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str
         variables["x0"] = ("run", "state"), values.x0
     if model.basis.parameters:
         variables["parameters"] = ("parameter",), values.parameters
-    if model.process_noise:
+    if model.process_noise and not model.basis.noise_terms:
         variables["process_noise"] = ("state",), values.process_noise
     if model.choices.correlated:
         variables["noise_time"] = ("column",), values.correlation_time
