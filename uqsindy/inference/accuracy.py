@@ -82,7 +82,7 @@ def _time_constants(density: Density, theta: np.ndarray, switches: np.ndarray, c
 def accurate(atlas: Atlas, rng: np.random.Generator) -> Atlas:
     """The atlas, or one with a better solver if a quick test of its own draws calls for it."""
     for _ in range(4):
-        points, log_weights = weighted_draws(atlas, 200 if atlas.density.is_cheap else 32, rng)
+        points, log_weights, *_ = weighted_draws(atlas, 200 if atlas.density.is_cheap else 32, rng)
         typical = log_weights >= np.median(log_weights)
         finer = judge(atlas.density, points.theta[typical], points.switches[typical], caution=3).finer
         if finer is None or not (better := atlas.redrawn(Density(finer))).supports:

@@ -11,7 +11,7 @@ from .accuracy import TOLERANCE, accurate, judge
 from .charts.atlas import Atlas
 from .density import Density
 from .draws import Draws
-from .importance import affordable, importance_sample, weighted_draws
+from .importance import RESAMPLED_DRAWS, affordable, importance_sample, mend, weighted_draws
 from .mcmc.nuts import Nuts
 from .mcmc.sampling import LEAST_ESS, sample
 from .settle import Rival
@@ -20,7 +20,6 @@ from .variational.svi import Variational
 Report = Callable[[str, int, int], None]
 
 _LEAST_PROBABILITY = 0.02
-_RESAMPLED_DRAWS = 2000
 _MOST_SOLVERS = 4
 
 
@@ -78,6 +77,7 @@ class Sampler:
         self.report("charting", 0, 0)
         atlas.explore()
         atlas.refine()
+        mend(atlas, self.rng)
         return atlas
 
     def _solved(self, atlas: Atlas, weight: float, leads: bool) -> Part:
@@ -93,7 +93,7 @@ class Sampler:
 
     def _draw(self, atlas: Atlas, weight: float, leads: bool) -> Draws:
         """The leader gets the method in full. For the rest, weighted draws from the charts will often do."""
-        shape, share = (self.chains, self.draws or -(-_RESAMPLED_DRAWS // self.chains)), 1 if leads else 1.5 * weight
+        shape, share = (self.chains, self.draws or -(-RESAMPLED_DRAWS // self.chains)), 1 if leads else 1.5 * weight
         if leads and self.method == "svi":
             return Variational(atlas, self.guide).sample(shape, self.rng, self.report)
         if not leads or self.method == "gaussian":

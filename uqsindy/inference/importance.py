@@ -12,19 +12,27 @@ from .charts.pieces import shares
 from .charts.proposals import Located, locate
 from .draws import Draws
 
+RESAMPLED_DRAWS = 2000
 _WORST_PARETO_K = 0.7
 _LARGEST_SHARE = 0.01
 _MOST_UNEXPLORED = 0.35
 _LEAST_ESS = 100
 _WANTED_ESS = 1500
+# The draws in a survey of the atlas, and how many times the mean weight makes one heavy.
+_SURVEY, _HEAVY = 3000, 25.0
+_MOST_SURVEYS, _CUTS_A_SURVEY = 8, 6
 
 # Improves on the charts' standard normal: from piece indices and base draws to z and the log determinants.
 Warp = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Weighted(NamedTuple):
+    """Draws with their log weights, and the index of each one's piece and its z there."""
+
     points: Located
     log_weights: np.ndarray
+    which: np.ndarray
+    z: np.ndarray
 
     @property
     def ess(self) -> float:
@@ -48,7 +56,7 @@ def weighted_draws(atlas: Atlas, count: int, rng: np.random.Generator, warp: War
     z, log_det = (base, 0.0) if warp is None else warp(which, base)
     points = locate(density, [piece.chart for piece in pieces], which, z)
     log_weights = points.log_density + log_det - proposal.log_density(base, ends) - np.log(chances[which])
-    return Weighted(points, np.maximum(np.nan_to_num(log_weights, nan=-np.inf), -1e300))
+    return Weighted(points, np.maximum(np.nan_to_num(log_weights, nan=-np.inf), -1e300), which, z)
 
 
 def affordable(atlas: Atlas, microseconds: float, least: int, most: int) -> int:
@@ -56,18 +64,36 @@ def affordable(atlas: Atlas, microseconds: float, least: int, most: int) -> int:
     return int(np.clip(microseconds / (atlas.density.cost + 0.1 * atlas.positions.size), least, most))
 
 
+def mend(atlas: Atlas, rng: np.random.Generator) -> None:
+    """Cut off the tails in which heavy draws lie, where draws are cheap. A chart's few test draws seldom reach them."""
+    count = affordable(atlas, 2e4, 0, _SURVEY)
+    for _ in range(round(_MOST_SURVEYS * atlas.effort) if count > _SURVEY / 4 else 0):
+        pieces, survey = atlas.pieces, weighted_draws(atlas, count, rng)
+        weights = normalised(survey.log_weights)
+        if not (heavy := [i for i in np.argsort(-weights)[:_CUTS_A_SURVEY] if weights[i] * count > _HEAVY]):
+            return
+        for i in heavy:
+            atlas.split(pieces[survey.which[i]], survey.z[i])
+
+
 def importance_sample(
-    atlas: Atlas, shape: tuple[int, int], rng: np.random.Generator, warp: Warp | None = None, share: float = 1.0
+    atlas: Atlas,
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+    warp: Warp | None = None,
+    share: float = 1.0,
+    unreached: float | None = None,
 ) -> Draws:
     """Draw until enough draws count, then resample to equal weights in the `shape` (chain, draw).
 
     A part that holds only a `share` of the posterior needs only that share of the effective draws.
+    `unreached` is the share outside the atlas, if chains have measured it.
     """
     batches = [weighted_draws(atlas, affordable(atlas, 5e5, 400, 2 * int(np.prod(shape)) + 2000), rng, warp)]
     most = affordable(atlas, 2e5, 200, 30_000)
     while True:
         points = Located(*map(np.concatenate, zip(*(batch.points for batch in batches), strict=True)))
-        sample = Weighted(points, np.concatenate([batch.log_weights for batch in batches]))
+        sample = Weighted(points, *map(np.concatenate, zip(*(batch[1:] for batch in batches), strict=True)))
         smoothed, pareto_k = _smooth(sample.log_weights)
         ess, count, largest = float(1 / (smoothed @ smoothed)), len(smoothed), normalised(sample.log_weights).max()
         # A heavy tail does no harm while it carries next to no weight.
@@ -83,9 +109,9 @@ def importance_sample(
             f"{_WORST_PARETO_K} is good) and an effective size of {ess:.0f} (at least {_LEAST_ESS}), and one draw "
             f'carries {largest:.1%} of them. Use method="nuts".'
         )
-    elif share * atlas.unexplored > _MOST_UNEXPLORED:
+    elif share * (unreached := atlas.unexplored if unreached is None else unreached) > _MOST_UNEXPLORED:
         failure = (
-            f"Too many models fit for this approximation: {atlas.unexplored:.0%} of the evidence lies in ones that "
+            f"Too many models fit for this approximation: {unreached:.0%} of the evidence lies in ones that "
             'the search did not reach. Use method="nuts", or a smaller library.'
         )
     elif size < _LEAST_ESS:

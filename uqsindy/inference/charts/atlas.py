@@ -26,11 +26,11 @@ _MOST_MODES, _SLIGHT_MODE = 6, 8.0
 class Atlas:
     """Grows from a few starts: first through neighbouring supports, then by splitting the worst pieces.
 
-    An error model that holds only part of the posterior gets that much of the `effort`.
+    An error model that holds only a `share` of the posterior gets less `effort`.
     """
 
-    def __init__(self, density: Density, rng: np.random.Generator, effort: float = 1.0) -> None:
-        self._effort = effort
+    def __init__(self, density: Density, rng: np.random.Generator, share: float = 1.0) -> None:
+        self.effort = effort = np.sqrt(share)
         self.density, self.positions, self._rng = density, density.positions, rng
         self.proposal = Proposal.of(self.positions, long_tails=True)
         self.supports: dict[bytes, Support] = {}
@@ -67,7 +67,7 @@ class Atlas:
 
     def redrawn(self, density: Density) -> "Atlas":
         """A new atlas for the same model under another solver, started from the best modes of this one."""
-        atlas, modes = Atlas(density, self._rng, self._effort), [m for s in self.supports.values() for m in s.modes]
+        atlas, modes = Atlas(density, self._rng, self.effort**2), [m for s in self.supports.values() for m in s.modes]
         for mode in sorted(modes, key=lambda mode: -mode.evidence)[: min(self._budget, 8)]:
             atlas.add(mode.theta, mode.switches, 25)
         if atlas.supports:
@@ -165,7 +165,7 @@ class Atlas:
         """The best supports outside the atlas, or none if they hardly matter."""
         keys, evidences = (list(self._frontier), np.array([evidence for evidence, _ in self._frontier.values()]))
         inside = log_sum_exp(np.array([support.mode.evidence for support in self.supports.values()]))
-        if not keys or log_sum_exp(evidences) < inside + np.log(_LEFT_OUTSIDE / max(self._effort, 0.1)):
+        if not keys or log_sum_exp(evidences) < inside + np.log(_LEFT_OUTSIDE / max(self.effort, 0.1)):
             return []
         return [keys[i] for i in np.argsort(-evidences, kind="stable")[:count]]
 
@@ -177,15 +177,18 @@ class Atlas:
         self._note(nearby, found)
         return [key for _, switches in found if (key := switches.tobytes()) in self._frontier]
 
+    def share_outside(self, switches: np.ndarray) -> float:
+        """The share of draws (..., switch) whose supports have no place in the atlas."""
+        rows = switches.reshape(int(np.prod(switches.shape[:-1])), -1) > 0
+        return float(np.mean([row.tobytes() not in self.supports for row in rows]))
+
     def adopt(self, theta: np.ndarray, switches: np.ndarray) -> bool:
         """Chart the supports outside the atlas that draws (..., parameter) visit, if they do so often."""
-        if not switches.size:
+        if self.share_outside(switches) < 0.03:
             return False
         theta, switches = theta.reshape(-1, theta.shape[-1]), switches.reshape(-1, switches.shape[-1]) > 0
         rows, first, counts = np.unique(switches, axis=0, return_index=True, return_counts=True)
         outside = [i for i in np.argsort(-counts, kind="stable") if rows[i].tobytes() not in self.supports]
-        if counts[outside].sum() < 0.03 * len(theta):
-            return False
         for i in outside[: self._budget]:
             self.add(theta[first[i]], rows[i])
         self._visited.clear()
@@ -210,10 +213,10 @@ class Atlas:
                 return
             self.split(max(pieces, key=lambda piece: 0.85 * piece.log_mass + np.log(piece.efficiency**-0.5 - 1.2)))
 
-    def split(self, piece: Piece) -> None:
+    def split(self, piece: Piece, far: np.ndarray | None = None) -> None:
         """Replace a piece by its halves, if it has a tested chart and they can be fitted."""
         splittable, piece.splittable = piece.splittable, False
-        if splittable and (parts := halves(self.density, piece, self._rng)):
+        if splittable and (parts := halves(self.density, piece, self._rng, far)):
             siblings = self.supports[piece.mode.switches.tobytes()].pieces
             siblings.remove(piece)
             siblings += parts

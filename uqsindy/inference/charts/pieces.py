@@ -7,13 +7,15 @@ import numpy as np
 from ...numerics.algebra import log_sum_exp, normalised
 from ..density import Density
 from .chart import MOST_CUTS, Chart
-from .charting import build_chart, soft_to_stiff
+from .charting import build_chart
 from .laplace import Mode, fit_mode
 from .linearisation import Linearisation
 from .proposals import Proposal, locate
 
 # The width of a window's edge, in sds of the piece that it cuts.
 _EDGE = 0.3
+# How many sds from its centre a piece's tail is cut off.
+_SHOULDER = 1.2
 
 
 @dataclass(eq=False)
@@ -49,19 +51,31 @@ def tested_piece(density: Density, mode: Mode, linear: Linearisation, rng: np.ra
     return Piece(mode, chart, log_mass, efficiency, float((1 + shortfall) ** -0.85), misfit, True)
 
 
-def halves(density: Density, piece: Piece, rng: np.random.Generator) -> list[Piece] | None:
-    """The piece cut across its softest direction, along which the ridge bends furthest. None if that fails."""
-    mode, positions = piece.mode, density.positions
+def halves(
+    density: Density, piece: Piece, rng: np.random.Generator, far: np.ndarray | None = None
+) -> list[Piece] | None:
+    """The piece cut in two, or None if that fails.
+
+    The cut runs across the softest direction, along which the ridge bends furthest. Given a point z that the chart
+    serves badly, it runs across the axis on which that lies `far` out, and the outer half starts there.
+    """
+    mode, positions, chart = piece.mode, density.positions, piece.chart
     if len(mode.cuts) == MOST_CUTS or not len(mode.columns):
         return None
+    scales, axis = len(positions.scales), len(positions.scales) if far is None else np.abs(far[: mode.end]).argmax()
+    unit, origin = np.eye(positions.size)[axis], chart.origin()
+    block, first = (positions.scales, 0) if axis < scales else (mode.columns, scales)
     direction = np.zeros(positions.shared)
-    direction[mode.columns] = np.linalg.inv(soft_to_stiff(positions, mode))[0] / _EDGE
-    cut, parts = np.append(direction, direction @ mode.theta[: positions.shared]), []
-    for side in (1, -1):
-        z = piece.chart.origin()
-        z[len(positions.scales)] += 0.7 * side
-        found = fit_mode(density, piece.chart.apply(np, z)[0], mode.switches, np.vstack([mode.cuts, side * cut]), 5)
-        if found is None:
+    direction[block] = np.linalg.inv(chart.frame[block, first : first + len(block)])[axis - first] / _EDGE
+    if far is None:
+        middle, starts = mode.theta, chart.apply(np, origin + np.outer([0.7, -0.7], unit))[0]
+    else:
+        direction *= np.sign(far[axis])
+        middle, outer = chart.apply(np, np.array([origin + np.sign(far[axis]) * _SHOULDER * unit, far]))[0]
+        starts = outer, mode.theta
+    cut, parts = np.append(direction, direction @ middle[: positions.shared]), []
+    for side, start in zip((1, -1), starts, strict=True):
+        if (found := fit_mode(density, start, mode.switches, np.vstack([mode.cuts, side * cut]), 5)) is None:
             return None
         parts.append(tested_piece(density, *found, rng))
     return parts

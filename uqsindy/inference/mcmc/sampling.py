@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,16 @@ from ...numerics.threads import usable_cores
 from ..charts.atlas import Atlas
 from ..charts.pieces import Piece
 from ..draws import Draws
-from ..importance import affordable, weighted_draws
+from ..importance import RESAMPLED_DRAWS, affordable, importance_sample, mend, weighted_draws
 from .chain import Chain
 from .nuts import Nuts
 
 WORST_RHAT, LEAST_ESS, MOST_DIVERGENT = 1.01, 400, 0.01
 _STUCK_RHAT, _HOPELESS_RHAT = 1.1, 1.5
 _MOST_REGROWTHS = 2
+# Where the density is cheap, a turn of a chain takes as long as a hundred weighted draws. After this many turns,
+# or if twice as many are in prospect, those are tried instead.
+_PATIENCE = 4000
 _TAILS = 0.05, 0.95  # The ends of the 90% intervals that results quote.
 
 Record = dict[str, np.ndarray]
@@ -43,9 +47,14 @@ def _divergent_share(record: Record) -> float:
     return float(record["diverging"].sum() / max(np.count_nonzero(record["n_steps"]), 1))
 
 
+def _series(atlas: Atlas, theta: np.ndarray, switches: np.ndarray) -> np.ndarray:
+    """Every unknown in the user's units, as (unknown, chain, draw)."""
+    values = atlas.density.space.unknowns.values(theta, switches)
+    return np.concatenate([value.reshape(*theta.shape[:2], -1) for value in values], axis=-1).transpose(2, 0, 1)
+
+
 def diagnose(atlas: Atlas, record: Record) -> Diagnostics:
-    values = atlas.density.space.unknowns.values(record["theta"], record["switches"])
-    series = np.concatenate([value.reshape(*record["lp"].shape, -1) for value in values], axis=-1).transpose(2, 0, 1)
+    series = _series(atlas, record["theta"], record["switches"])
     series, divergent = series[np.ptp(series, axis=(1, 2)) > 0], _divergent_share(record)
     if not len(series) or series.shape[-1] < 8:
         return Diagnostics(np.inf, 0.0, divergent)
@@ -68,7 +77,7 @@ def sample(
     goal = draws or -(-int(np.sqrt(share) * affordable(atlas, 4e5, 640, 1400)) // chains)
     cap = draws or -(-affordable(atlas, 2e6, 4000, 40_000) // chains)
     with _Chains(atlas, nuts, chains, rng, report) as walkers:
-        regrowths = 0
+        regrowths, may_switch = 0, draws is None and atlas.density.is_cheap
         while True:
             record = walkers.extend_to(goal)
             diagnostics = diagnose(atlas, record)
@@ -76,8 +85,14 @@ def sample(
             hopeless = goal >= cap / 8 and far_off
             if diagnostics.suffice(share):
                 break
+            needed = chains * goal * share * LEAST_ESS / max(diagnostics.min_ess, 1)
+            if may_switch and max(needed / 2, chains * goal) > _PATIENCE:
+                if (weighted := _weighted_instead(atlas, record, diagnostics, share, rng)) is not None:
+                    return weighted
+                may_switch = False
+                walkers.restart()
             # Chains that dwell outside the atlas have found what the search missed. Chart that, and start afresh.
-            if regrowths < _MOST_REGROWTHS and atlas.adopt(record["theta"], record["switches"]):
+            elif regrowths < _MOST_REGROWTHS and atlas.adopt(record["theta"], record["switches"]):
                 regrowths += 1
                 walkers.restart()
             elif regrowths < _MOST_REGROWTHS and draws is None and diagnostics.max_rhat > _STUCK_RHAT:
@@ -98,6 +113,27 @@ def sample(
     theta, switches = record.pop("theta"), record.pop("switches")
     failure = None if diagnostics.suffice(share) else _advice(diagnostics, goal, draws is None)
     return Draws(theta, switches, record, evidence | diagnostics._asdict(), failure)
+
+
+def _weighted_instead(
+    atlas: Atlas, record: Record, diagnostics: Diagnostics, share: float, rng: np.random.Generator
+) -> Draws | None:
+    """Importance draws from an atlas that has learnt from slow chains, if they are enough and agree with the chains."""
+    outside = atlas.share_outside(record["switches"])
+    atlas.adopt(record["theta"], record["switches"])
+    mend(atlas, rng)
+    chains = len(record["lp"])
+    draws = importance_sample(atlas, (chains, -(-RESAMPLED_DRAWS // chains)), rng, share=share, unreached=outside)
+    ours, theirs = _series(atlas, draws.theta, draws.switches), _series(atlas, record["theta"], record["switches"])
+    middle = np.median(ours, axis=(1, 2), keepdims=True)
+    gaps = np.abs((ours > middle).mean(axis=(1, 2)) - (theirs > middle).mean(axis=(1, 2)))
+    if (
+        draws.failure
+        or draws.facts["importance_ess"] < share * LEAST_ESS
+        or gaps.max() > 2 / np.sqrt(diagnostics.min_ess)
+    ):
+        return None
+    return replace(draws, facts=draws.facts | {"resampled": 1})
 
 
 class _Chains(AbstractContextManager):
