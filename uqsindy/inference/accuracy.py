@@ -13,6 +13,7 @@ from .seeding import MOST_STEPS
 
 # By how many nats halving the steps may change the relative likelihood of typical draws.
 TOLERANCE = 0.15
+_MOVES_MODES = 1.0
 # Tsit5 explodes once a step spans 3.5 time constants. That puts a wall in the posterior, which no draw crosses.
 _WALL, _CLEAR_OF_WALL = 3.3, 2.5
 # Beyond this many explicit steps in all, and so many a row, implicit ones are cheaper.
@@ -79,13 +80,20 @@ def _time_constants(density: Density, theta: np.ndarray, switches: np.ndarray, c
     return edge + caution * (edge - middle) / 2
 
 
+def with_solver(atlas: Atlas, finer: Model, error: float) -> Atlas:
+    """The atlas under a better solver. Its modes are fitted anew if they may owe their place to the old one's error."""
+    density = Density(finer)
+    redrawn = atlas.redrawn(density) if error > _MOVES_MODES else None
+    return redrawn if redrawn is not None and redrawn.supports else atlas.under(density)
+
+
 def accurate(atlas: Atlas, rng: np.random.Generator) -> Atlas:
     """The atlas, or one with a better solver if a quick test of its own draws calls for it."""
     for _ in range(4):
         points, log_weights, *_ = weighted_draws(atlas, 200 if atlas.density.is_cheap else 32, rng)
         typical = log_weights >= np.median(log_weights)
         finer = judge(atlas.density, points.theta[typical], points.switches[typical], caution=3).finer
-        if finer is None or not (better := atlas.redrawn(Density(finer))).supports:
+        if finer is None:
             break
-        atlas = better
+        atlas = with_solver(atlas, finer, np.inf)
     return atlas

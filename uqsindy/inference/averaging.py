@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.algebra import log_sum_exp, normalised
-from .accuracy import TOLERANCE, accurate, judge
+from .accuracy import TOLERANCE, accurate, judge, with_solver
 from .charts.atlas import Atlas
 from .density import Density
 from .draws import Draws
@@ -20,7 +20,7 @@ from .variational.svi import Variational
 Report = Callable[[str, int, int], None]
 
 _LEAST_PROBABILITY = 0.02
-_MOST_SOLVERS = 4
+_MOST_SOLVERS = 3
 
 
 class Part(NamedTuple):
@@ -85,21 +85,25 @@ class Sampler:
         for turn in range(1, _MOST_SOLVERS + 1):
             draws = self._draw(atlas, weight, leads)
             error, finer = judge(atlas.density, *draws.pooled, caution=1 if leads else weight)
-            done = turn == _MOST_SOLVERS or (draws.failure and error < TOLERANCE)
-            if done or finer is None or not (better := atlas.redrawn(Density(finer))).supports:
+            if finer is None or turn == _MOST_SOLVERS or (draws.failure and error < TOLERANCE):
                 break
-            atlas = self._prepared(better, leads)
+            pieces, atlas = atlas.pieces, with_solver(atlas, finer, error)
+            if atlas.pieces != pieces:
+                self._prepared(atlas, leads)
         return Part(atlas.density, draws, error)
 
     def _draw(self, atlas: Atlas, weight: float, leads: bool) -> Draws:
         """The leader gets the method in full. For the rest, weighted draws from the charts will often do."""
-        shape, share = (self.chains, self.draws or -(-RESAMPLED_DRAWS // self.chains)), 1 if leads else 1.5 * weight
+        shape, share = (self.chains, self.draws or -(-RESAMPLED_DRAWS // self.chains)), 1 if leads else weight
         if leads and self.method == "svi":
             return Variational(atlas, self.guide).sample(shape, self.rng, self.report)
         if not leads or self.method == "gaussian":
             draws = importance_sample(atlas, shape, self.rng, share=share)
-            if self.method != "nuts" or not (draws.failure or draws.facts["importance_ess"] < share * LEAST_ESS):
+            if self.method != "nuts":
                 return draws
+            # A heavy tail or a few models out of reach matter little in a minor part, if enough of its draws count.
+            if draws.facts["importance_ess"] > 1.5 * share * LEAST_ESS:
+                return replace(draws, failure=None)
         count = self.draws and int(np.ceil(weight * self.draws))
         nuts = Nuts(atlas.density, atlas.pieces[0].chart)
         return sample(atlas, nuts, self.chains, count, self.rng, self.report, share)

@@ -4,6 +4,8 @@ The posterior is split into pieces, by support and then by pairs of opposite win
 split changes nothing. It only lets each piece have a chart that suits it.
 """
 
+from copy import copy
+
 import numpy as np
 
 from ...errors import ModelError
@@ -18,7 +20,7 @@ from .proposals import Proposal
 from .supports import LocalEvidence, Support
 
 _LEFT_OUTSIDE = 0.01
-_GOOD_EFFICIENCY = 0.6
+_GOOD_EFFICIENCY, _MOST_SPLITS = 0.6, 150
 # A support keeps so many modes at most, and none that is this many nats below its best.
 _MOST_MODES, _SLIGHT_MODE = 6, 8.0
 
@@ -64,6 +66,12 @@ class Atlas:
     def misfit(self) -> float:
         """How far test draws fall short of the best piece. Under chaos an exact ODE's ridge is too thin to chart."""
         return self.best.pieces[0].misfit
+
+    def under(self, density: Density) -> "Atlas":
+        """The same charts, for the same model under a solver that differs only slightly where they lie."""
+        atlas = copy(self)
+        atlas.density = density
+        return atlas
 
     def redrawn(self, density: Density) -> "Atlas":
         """A new atlas for the same model under another solver, started from the best modes of this one."""
@@ -205,7 +213,7 @@ class Atlas:
 
     def refine(self) -> None:
         """Split the pieces that waste the most draws, until importance sampling is efficient."""
-        for splits in range(most := max(self._budget, 2)):
+        for splits in range(most := max(min(self._budget, _MOST_SPLITS), 2)):
             pieces = [piece for piece in self.pieces if piece.splittable and piece.efficiency < _GOOD_EFFICIENCY]
             # The more has been spent, the less will do.
             enough = _GOOD_EFFICIENCY * (1 - splits / most) ** 4 + 0.05 * (splits > 0)
