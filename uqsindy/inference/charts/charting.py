@@ -47,7 +47,12 @@ def _with_skew(density: Density, chart: Chart) -> Chart:
     """Match the quantiles of each scale that the data bound from one side only. Curvature cannot see such a cliff."""
     sds = chart.frame.diagonal()[: chart.skew.shape[1]]
     roles = density.positions.roles
-    if not len(vague := np.setdiff1d(np.union1d(np.flatnonzero(sds > _VAGUE), roles["run_spread"]), roles["hyper"])):
+    if not len(
+        vague := np.setdiff1d(
+            np.union1d(np.flatnonzero((sds > _VAGUE) | chart.cuts[:, : len(sds)].any(axis=0)), roles["run_spread"]),
+            roles["hyper"],
+        )
+    ):
         return chart
     reach = np.minimum(_SCAN_REACH, 3.5 / sds[vague])[:, None] * _SCAN
     z = np.tile(chart.origin(), (*reach.shape, 1))
