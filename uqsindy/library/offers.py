@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .domains import finite_everywhere
-from .expressions import Expression, Symbol, evaluate, multiply, name_of, rename
+from .expressions import Expression, Symbol, evaluate, factors_of, multiply, name_of, rename
 from .parsing import parse
 
 # By degree, how many powers of one variable and how many mixed products an equation is expected to hold, and the
@@ -18,7 +18,7 @@ _MONOMIALS = ((0.5, 0, 0.5), (1, 0, 0.5), (0.3, 0.3, 0.12), (0.12, 0.12, 0.056),
 # The products of a shape with a state have, between them, this share of the probability of the shape alone.
 _PRODUCT_SHARE = 0.6
 # Beyond this many variables, products and high powers are too many to screen and too improbable to win.
-_FEW_VARIABLES = 5
+FEW_VARIABLES = 5
 # An input with fewer distinct values than this has no shape that a quadratic lacks.
 _LEAST_VALUES = 4
 # A variable is less likely to be an angle if it would be in degrees, or stays positive and within one turn.
@@ -99,6 +99,10 @@ class Offer:
         return name_of(self.term)
 
     @property
+    def is_cubic(self) -> bool:
+        return self.shape.family == _POWERS and sum(exponent for _, exponent in factors_of(self.term)) == 3
+
+    @property
     def twin(self) -> str:
         """A name that it shares with any offer that differs from it by a constant or by its factor."""
         return f"{self.shape.twin} {self.shape.variable} {self.factor}" if self.shape.twin else self.name
@@ -119,7 +123,7 @@ def offers(values: Variables, hidden: Sequence[str] = ()) -> list[Offer]:
     """Every term that suits variables with these values. Each form shares its probability among its terms."""
     names = list(values)
     arguments = [name for name in names if name not in hidden and len(np.unique(values[name])) >= _LEAST_VALUES]
-    factors = names if len(names) <= _FEW_VARIABLES else []
+    factors = names if len(names) <= FEW_VARIABLES else []
     pairs = list(itertools.combinations(arguments, 2))
     found = list(_monomials(names))
 
@@ -147,7 +151,7 @@ _parsed = cache(parse)
 def _monomials(names: Sequence[str]) -> Iterator[Offer]:
     for degree, (pure, mixed, most) in enumerate(_MONOMIALS):
         powers = list(dict.fromkeys((name,) * degree for name in names))
-        wanted = mixed and (degree <= 3 or len(names) <= _FEW_VARIABLES)
+        wanted = mixed and (degree <= 3 or len(names) <= FEW_VARIABLES)
         every = itertools.combinations_with_replacement(names, degree) if wanted else []
         for expected, chosen in ((pure, powers), (mixed, [each for each in every if each not in powers])):
             for factors in chosen:

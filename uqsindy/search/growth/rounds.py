@@ -79,6 +79,8 @@ def _climb(screen: Screen, pool: "_Pool", rounds: int) -> None:
             return
         screened.add(parent.key())
         pool.refit(screen.proposals(parent, _REFITS))
+        if pool.best is leader and leader.added and parent is leader:
+            pool.refit(screen.polynomials(leader, 2))
         if pool.best is not leader:
             pool.tighten()
 

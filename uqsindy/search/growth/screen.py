@@ -5,15 +5,16 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ...library.offers import Offer
+from ...library.offers import FEW_VARIABLES, Offer
 from ...model.priors.switches import SwitchPrior
 from ..flow import Arrival
 from ..population import PopulationSmoother, typical
 from ..smoother import Estimate, Smoother
+from ..subsets import LinearEvidence
 from .columns import Columns, Products
 from .flow import Added, TrialArrival
 from .scores import Movable, Proposal, Scores
-from .trials import Trial, Trials
+from .trials import Trial, Trials, taken
 
 # How many of an equation's own terms may come and go beside an offer.
 _MOST_MOVABLE = 16
@@ -39,6 +40,7 @@ class Screen:
     def __init__(self, trials: Trials, offers: list[Offer]) -> None:
         self._trials, self._columns = trials, Columns(offers, trials.variables)
         self._slabs = np.array([trials.slab(offer) for offer in self._columns.offers])[self._columns.owner]
+        self._cubics = [offer for offer in offers if offer.is_cubic] if len(trials.variables) <= FEW_VARIABLES else []
 
     def proposals(self, parent: Trial, count: int) -> list[Trial]:
         """So many trials for each equation, each with its forecast unknowns and evidence, best first."""
@@ -66,6 +68,27 @@ class Screen:
             products, handicap = self._products(residuals, smoother, estimate), self._trials.handicaps @ (mix != 0)
             scores = Scores(products, columns.starts, log_prior + handicap, support, movable)
             yield from (self._trial(parent, mix, proposal) for proposal in scores.best(count))
+
+    def polynomials(self, parent: Trial, count: int) -> list[Trial]:
+        """The best sets of the model's own terms and cubic ones, some of which may help only together."""
+        trials, (path, theta, support, evidence, offsets) = self._trials, parent.estimate
+        cubics = tuple(Added(each, trials.slab(each) * trials.directions) for each in self._cubics)
+        room = 0, sum(each.size for each in cubics)
+        offsets = np.pad(offsets, ((0, 0), room)) if np.ndim(offsets) else offsets
+        whole = Trial(parent.added + cubics, Estimate(path, np.pad(theta, room), np.pad(support, room), 0, offsets))
+        smoother, index = trials.smoother(whole.added, path), np.arange(len(theta) + room[1])
+        try:
+            system = smoother.linearise(whole.estimate)[0].system
+        except np.linalg.LinAlgError:
+            return []
+        for _, inner, _ in parent.parts(index[: len(theta)]):
+            system[:, -1] -= system[:, inner] @ theta[inner]
+        kept = np.append(parent.own(index[: len(theta)]), index[len(theta) :])
+        prior = trials.smoother(cubics, path).prior
+        linear = LinearEvidence(system[:, [*kept, -1]], prior, smoother.positive[kept])
+        start = taken(whole.estimate, kept)._replace(evidence=evidence)
+        found = linear.best_supports([linear.pruned()], count)
+        return [Trial(cubics, start._replace(theta=n.mean, support=n.support)).without_idle_terms() for n in found]
 
     def _mixes(self, parent: Trial) -> list[np.ndarray]:
         """Each direction alone, and the mixture of them in which any added term acts, as a flux does in two."""

@@ -61,10 +61,11 @@ class Trial(NamedTuple):
         index = np.arange(len(self.estimate.theta))
         used = [part for part in self.parts(index) if self.estimate.support[part[2]].any()]
         kept = np.concatenate([self.own(index), *(at for _, *places in used for at in places)])
-        return Trial(tuple(part[0] for part in used), _taken(self.estimate, kept))
+        return Trial(tuple(part[0] for part in used), taken(self.estimate, kept))
 
 
-def _taken(estimate: Estimate, kept: np.ndarray) -> Estimate:
+def taken(estimate: Estimate, kept: np.ndarray) -> Estimate:
+    """The estimate with only these of its unknowns."""
     offsets = np.take(estimate.offsets, kept, axis=-1) if np.ndim(estimate.offsets) else 0.0
     return estimate._replace(theta=estimate.theta[kept], support=estimate.support[kept], offsets=offsets)
 
@@ -176,7 +177,7 @@ class Trials:
     def _tighter(self, trial: Trial) -> Level:
         """The next level, with the noise that this trial leaves once its defects are small."""
         level, ratio = self.level, self.level.ratio.max()
-        own = _taken(trial.estimate, np.arange(len(self.shooting.coordinates.columns)))
+        own = taken(trial.estimate, np.arange(len(self.shooting.coordinates.columns)))
         sigma = level.sigma if ratio > RELEASE_RATIO else self.shooting.fitted_sigma(own, ratio)
         least = RELEASE_RATIO if ratio > RELEASE_RATIO else _CLOSED_RATIO
         tighter = replace(level, ratio=np.maximum(level.ratio / 4, least))
