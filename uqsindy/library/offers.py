@@ -42,6 +42,11 @@ class Unknown(NamedTuple):
         return self.centre * np.exp(self.spread * theta) if self.positive else self.centre + self.spread * theta
 
     @property
+    def log_spread(self) -> float:
+        """The prior sd of its logarithm. That of an unknown which may have either sign counts as one."""
+        return self.spread if self.positive else 1.0
+
+    @property
     def prior(self) -> dict[str, str | float]:
         family, loc = ("LogNormal", np.log(self.centre)) if self.positive else ("Normal", self.centre)
         return {"family": family, "loc": float(loc), "scale": float(self.spread)}

@@ -80,7 +80,7 @@ class TrialFlow:
         sizes = [self.base.sizes(own)]
         for each, part in zip(self.added, rest, strict=True):
             inner, coefficients = each.split(part)
-            sizes += [np.ones_like(inner) / [u.spread if u.positive else 1 for u in each.offer.shape.unknowns]]
+            sizes += [np.ones_like(inner) / [u.log_spread for u in each.offer.shape.unknowns]]
             sizes += [np.abs(coefficients)]
         return np.concatenate(sizes, axis=-1)
 

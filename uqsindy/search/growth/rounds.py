@@ -46,7 +46,7 @@ def try_offers(shooting: Shooting, stages: list[Stage], directions: np.ndarray) 
     pool = _Pool(trials, trials.fit(Trial((), stage.estimates[0]), iterations=3))
     if not np.isfinite(pool.best.evidence):
         return None
-    start, level, offered = pool.best, trials.level, _new_offers(trials)
+    start, offered = pool.best, _new_offers(trials)
     pool.tighten()
     screen = Screen(trials, offered)
     _climb(screen, pool, _MOST_ROUNDS)
@@ -54,8 +54,10 @@ def try_offers(shooting: Shooting, stages: list[Stage], directions: np.ndarray) 
     while not trials.is_closed and pool.shortfall < _HOPELESS and pool.tighten(forced=True):
         _climb(screen, pool, _FORCED_ROUNDS)
     rivals, plain = _rivals(pool.records.values()), max(t.evidence for t in pool.records.values() if not t.added)
+    # The Laplace approximation overrates a vague trial, and any rival that is not vague will bend in much the same way.
+    rivals = [trial for trial in rivals if not trials.is_vague(trial)] or rivals[:1]
     grown = log_sum_exp(np.array([-np.inf, *(trial.evidence for trial in rivals if trial.added)]))
-    plain += trials.log_neighbours(start, level) if abs(grown - plain) < 2 * _TIE else 0
+    plain += trials.log_neighbours(start) if abs(grown - plain) < 2 * _TIE else 0
     return Outcome(offered, rivals, float(grown - plain))
 
 

@@ -12,12 +12,13 @@ from ...library.offers import Offer
 from ...model.model import Model
 from ...model.priors.coefficients import FEATURELESS
 from ...model.priors.switches import SwitchPrior
-from ...numerics.algebra import log_sum_exp
+from ...numerics.algebra import invert, log_sum_exp, triangle
 from ..descent import RELEASE_RATIO
 from ..flow import Flow
 from ..population import PopulationSmoother, differences
 from ..shooting import Level, Shooting
 from ..smoother import Estimate, Smoother
+from ..subsets import LinearEvidence
 from .flow import Added, Substeps, TrialFlow, stretches
 
 # Noise counts as at least this share of a state's spread, so that no term is grown to fit a solver's error.
@@ -29,13 +30,16 @@ _ROBUST_RATIO, _CLOSED_RATIO = 0.03, 0.006
 # Roughly what process noise pays in prior odds and for its unknown size, in nats.
 _PROCESS_NOISE_COST = 3.0
 _NEIGHBOURS = 12
+# The posterior sd of the logarithm of an inner unknown, beyond which its ridge bends too far to sample well.
+_VAGUE = 0.3
 
 
 class Trial(NamedTuple):
-    """A fit with added terms, whose unknowns follow the model's own."""
+    """A fit with added terms, whose unknowns follow the model's own. It has a `level` once it is fitted."""
 
     added: tuple[Added, ...]
     estimate: Estimate
+    level: Level | None = None
 
     @property
     def evidence(self) -> float:
@@ -157,11 +161,24 @@ class Trials:
         if any(each.offer.shape.unknowns for each in trial.added):
             # Until the states suit the unknowns, any step would lower the cost, and the first could overshoot.
             estimate = smoother.fit(estimate, 1, held=len(estimate.theta))
-        return trial._replace(estimate=smoother.fit(estimate, iterations))
+        return Trial(trial.added, smoother.fit(estimate, iterations), level or self.level)
 
-    def log_neighbours(self, trial: Trial, level: Level) -> float:
+    def _linearised(self, trial: Trial) -> LinearEvidence:
+        return self.smoother(trial.added, trial.estimate.path, trial.level).linearise(trial.estimate)[0]
+
+    def is_vague(self, trial: Trial) -> bool:
+        """Whether the data leave an inner unknown so open that its term only stands for some curvature or other."""
+        spreads = np.zeros(len(support := trial.estimate.support))
+        for each, inner, _ in trial.parts(np.arange(len(support))):
+            spreads[inner] = [unknown.log_spread for unknown in each.offer.shape.unknowns]
+        if not spreads.any():
+            return False
+        frame = invert(triangle(self._linearised(trial).system[:, :-1][:, support], np.eye(support.sum())))
+        return bool((spreads[support] * np.linalg.norm(frame, axis=1) > _VAGUE).any())
+
+    def log_neighbours(self, trial: Trial) -> float:
         """The log of the evidence for the best sets of the same terms, as a multiple of this trial's own."""
-        linear, _ = self.smoother(trial.added, trial.estimate.path, level).linearise(trial.estimate)
+        linear = self._linearised(trial)
         near = [each.evidence for each in linear.best_supports([trial.estimate.support], _NEIGHBOURS, _NEIGHBOURS)]
         return float(log_sum_exp(np.array(near)) - max(near))
 
