@@ -4,6 +4,7 @@ import numpy as np
 
 from ..model.model import Model
 from ..search.noise_fit import NoiseFit
+from ..search.population import typical
 from ..search.smoother import Estimate
 from .charts.atlas import Atlas
 from .density import Density
@@ -15,6 +16,8 @@ _MILD_GROWTH, _CHAOTIC_GROWTH, _FEW_ROWS = 30.0, 1e4, 500
 _SLIGHT_MISFIT, _BEARABLE_MISFIT = 2.0, 25.0
 # Fits that trail the best by more nats than this are no starts.
 _TRAILING = 12.0
+# Where a fit shows no spread between runs, a chart starts from this share of a typical one.
+_LEAST_SPREAD = 1e-3
 
 
 class Seeds:
@@ -36,6 +39,14 @@ class Seeds:
         theta[positions.roles["slab"]] *= (sought.scale / model.coefficient_prior.scale)[sought.order]
         x0 = shooting.coordinates.unlink(estimate.path[model.grid.opens])
         theta = model.space.unknowns.place(theta, x0=x0, **self.fit.scales)
+        if (variation := model.priors.variation) is not None:
+            sought_model = shooting.model.with_choices(varying=model.choices.varying)
+            deviations = variation.deviation(
+                *(run_values(sought_model, at) for at in (estimate.theta, estimate.by_run))
+            )
+            spread = np.maximum(typical(deviations), _LEAST_SPREAD * variation.scale)
+            theta[positions.roles["run_spread"]] = variation.raw(spread)
+            theta[positions.local[:, : len(spread)]] = deviations / spread
         return theta, estimate.support[len(estimate.support) - len(positions.switched) :]
 
     def atlas(self, effort: float, rng: np.random.Generator) -> Atlas:
@@ -63,6 +74,13 @@ class Seeds:
         level, (best, *_) = self._stage
         residuals = self.fit.shooting.smoother(level, best.path, robust=False).residuals(best.path, best.by_run)
         return float(1.5 * np.median(np.abs(residuals)[self.fit.shooting.data.measured]))
+
+
+def run_values(model: Model, dynamic: np.ndarray) -> np.ndarray:
+    """The values (..., varying) of the unknowns that may vary, for the search's unknowns (..., unknown)."""
+    theta = np.zeros((*dynamic.shape[:-1], model.positions.size))
+    theta[..., model.positions.dynamic] = dynamic
+    return model.priors.unknowns.values(theta, np.ones(len(model.positions.switched))).population
 
 
 def widen(atlas: Atlas) -> Atlas:

@@ -1,21 +1,24 @@
 """From a statement to the models that are sampled. Every choice that needs a fit is made here."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..model.error_models import ErrorModel, prior_probabilities
 from ..model.model import Model
+from ..model.priors.run_scales import unknown_names
 from ..model.priors.stated import SpikeSlab
 from ..numerics.algebra import normalised
 from ..regression.ode.starts import starting_guesses
 from ..search.descent import Stage, close, excerpt, over_whole_record, search
+from ..search.noise_fit import NoiseFit
+from ..search.population import SHARES, typical
 from ..search.rescaling import widening, with_laplace_scale
 from ..search.screening import Screened, fit_background, screen, with_process_noise
 from ..search.shooting import Shooting
 from .charts.atlas import Atlas
 from .density import Density
-from .seeding import Seeds, is_chaotic, is_too_sensitive, widen
+from .seeding import Seeds, is_chaotic, is_too_sensitive, run_values, widen
 
 # Each error model that is sampled must be compiled. The best of each kind needs this rough probability, and a
 # further family of the same kind, which changes the answer far less, needs the second.
@@ -80,6 +83,8 @@ def searched(model: Model, open_ended: bool) -> Searched:
     priors, grid, guesses = _open_to(model, open_ended), excerpt(model), starting_guesses(model.data, model.basis)
     if not isinstance(model.prior, SpikeSlab):  # Sparse fits are the best starts under every prior.
         model = model.with_prior(SpikeSlab(scale=getattr(model.prior, "scale", None)))
+    if not open_ended:
+        model = model.insisting_on_variation()
     earlier: list[Screened] = []
     for turn in range(_MOST_SEARCHES):
         shooting, last = Shooting(model, grid), turn == _MOST_SEARCHES - 1
@@ -124,10 +129,10 @@ def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Gene
     """The first charts of the error models that hold weight."""
     leader = found.screened[0].fit
     xi = leader.shooting.xi(leader.stage.level, leader.best)
-    may_disturb = open_ended and asked.statement.allows_process_noise
+    may_disturb, between_runs = open_ended and asked.statement.allows_process_noise, _between_runs(leader)
 
     def seeds_of(each: Screened) -> Seeds:
-        own = each.fit.shooting.model.with_prior(asked.prior)
+        own = each.fit.shooting.model.with_prior(asked.prior).with_choices(**between_runs)
         return Seeds(each.fit, with_laplace_scale(own, xi) if open_ended else asked)
 
     def stand_in(each: Screened) -> Seeds:
@@ -153,6 +158,21 @@ def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Gene
         atlas.require_fit()
     considered = tuple(dict.fromkeys([*_open_to(asked, open_ended), *rivals]))
     return Settled(list(rivals.values()), considered, chaos, found.process_gain)
+
+
+def _between_runs(fit: NoiseFit) -> dict[str, Any]:
+    """The choices on how the runs differ. If they may, so may each unknown that the best fit holds."""
+    model, by_run = fit.shooting.model, fit.best.by_run
+    if (found := fit.differences()) is None:
+        return {}
+    names = np.array(unknown_names(model.statement, model.coefficient_prior))[found.chosen].tolist()
+    differing = model.with_choices(varying=dict.fromkeys(names, 0.0))
+    assert differing.priors.variation is not None
+    sizes = typical(run_values(differing, by_run))
+    if found.likely or model.statement.varying != "auto":
+        return {"varying": dict(model.choices.varying) | dict(zip(names, sizes.tolist(), strict=True))}
+    sds = np.outer(np.where(differing.priors.variation.linear, sizes, 1), SHARES)
+    return {"differences": dict(zip(names, np.stack([sds, found.chances], axis=1), strict=True))}
 
 
 def _worth_sampling(screened: list[Screened]) -> list[tuple[Screened, float]]:

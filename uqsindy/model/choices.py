@@ -1,6 +1,7 @@
 """What a model settles beyond the user's statements, and first guesses at it from the data alone."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Choices:
         widening: For each equation, the factor by which its default prior scales were widened.
         featureless: True for a state that looks like white noise. Its terms get low prior odds.
         correlated: Whether the measurement noise is correlated in time.
+        varying: The unknowns that may differ between runs, each with its typical size, or 0 if none is known.
+        differences: Where the runs seem identical, each unknown's (2, trial): sds between runs, and their chances.
     """
 
     noise: str
@@ -40,6 +43,8 @@ class Choices:
     widening: np.ndarray
     featureless: np.ndarray
     correlated: bool = False
+    varying: Mapping[str, float] = field(default_factory=dict)
+    differences: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def of_record(statement: Statement) -> tuple[Scales, Choices]:
@@ -59,6 +64,7 @@ def of_record(statement: Statement) -> tuple[Scales, Choices]:
         widening=np.ones(len(basis.states)),
         featureless=np.array([is_featureless(grid, grid.y[:, i]) for i in sources]),
         correlated=statement.noise_correlation == "infer",
+        varying={} if isinstance(statement.varying, str) else dict.fromkeys(statement.varying, 0.0),
     )
 
 

@@ -48,6 +48,7 @@ class Model:
               by state, which fixes its size q in dx = f dt + q dW.
             - `noise_correlation`: "auto"; 0 for independent noise, which is the default beside
               `process_noise=0`; or "infer" to have noise that is correlated in time.
+            - `varying`: Which coefficients differ between runs: "auto", False for none, or their names.
             - `form`: "trajectory" integrates the equations, and is the default for `Data`. "weak" and "strong"
               are linear regressions, which are cheaper and blunter. A `Field` takes "weak".
             - `x0_prior`: A NumPyro distribution for every state's start, or a mapping by state.
@@ -102,6 +103,10 @@ class Model:
         """The same model under another prior on the coefficients."""
         return self if prior is self.prior else self._copy(statement=replace(self.statement, prior=prior))
 
+    def insisting_on_variation(self) -> Self:
+        """The model as a statement that those unknowns vary between runs which it lets vary, and no others."""
+        return self._copy(statement=replace(self.statement, varying=tuple(self.choices.varying) or "off"))
+
     def with_library(self, library: Any) -> Self:
         """The same statements and choices with other candidate terms."""
         statement = self.statement.with_library(library)
@@ -122,7 +127,8 @@ class Model:
             process_noise=process if isinstance(fixed, str) else fixed,
             noise_correlation="infer" if self.choices.correlated else "off",
         )
-        return object.__new__(type(self))._from_raw_data(statement.checked())
+        model = object.__new__(type(self))._from_raw_data(statement.checked())
+        return model.with_choices(varying=self.choices.varying) if self.choices.varying else model
 
     def __call__(self) -> None:
         with numpyro.validation_enabled(False):  # A trajectory that blows up is NaN, which samplers reject.

@@ -101,10 +101,7 @@ class StateSpace(eqx.Module):
         for name, value in values._asdict().items():
             if value.size:
                 numpyro.deterministic(name, value)
-        own = None
-        if (variation := self.unknowns.variation) is not None:
-            own = variation.law(jnp, values.xi, values.parameters, values.run_values - values.population)
-        prediction, data = self.likelihood.predict(values, own), self.likelihood.data
+        prediction, data = self.likelihood.predict(values, self.unknowns.law_by_run(jnp, values)), self.likelihood.data
         with numpyro.handlers.mask(mask=data.measured):
             numpyro.sample("y", data.distribution(prediction.loc, prediction.sd), obs=data.y)
         return prediction

@@ -14,6 +14,7 @@ from ..model.model import Model
 from ..model.observations import Direct
 from ..model.scales import rough_states
 from ..model.state_space import Filtered
+from . import population
 from .leave_out import leave_one_out
 from .prior_draws import log_prior, sample_prior
 from .tables import declared_terms
@@ -74,6 +75,7 @@ def _names(model: Model) -> dict[str, Any]:
     names["run"] = [run.label for run in model.data.runs] if isinstance(model.data, Data) else []
     if model.choices.correlated or not isinstance(model.observation, Direct):
         names["column"] = model.data.names
+    names["varying"] = list(model.choices.varying)
     return {dim: list(labels) for dim, labels in names.items() if len(labels)}
 
 
@@ -95,6 +97,7 @@ def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str
     if model.choices.correlated:
         variables["noise_time"] = ("column",), values.correlation_time
         variables["noise_share"] = ("column",), values.correlated_share
+    variables |= population.variables(model, values)
     return {name: ((*_SAMPLE, *dims), np.array(array)) for name, (dims, array) in variables.items()}
 
 

@@ -17,7 +17,7 @@ from ..data.runs import Data
 from ..dynamics.arguments import on_clock
 from ..dynamics.equations import Equations
 from ..errors import DataError, ModelError
-from . import mixture, storage, tables
+from . import mixture, population, storage, tables
 from .display import figures, printout, sections
 from .draws import Ranking, pooled, rank_models
 from .forecasts.forecast import Forecast
@@ -118,6 +118,19 @@ class Posterior:
         in `_if_present` use only the draws that hold the term; `lower` and `upper` enclose `prob` of them.
         """
         return tables.term_table(self.sample, prob)
+
+    def parameter(self, name: str, run: int | str | None = None) -> xr.DataArray:
+        """The draws (chain, draw) of a named unknown: the population's median, or one run's own value."""
+        index = None if run is None else self.model.data.run_index(run)
+        return population.named_draws(self.model, self.sample, name, index)
+
+    def variation(self, prob: float = 0.9) -> pd.DataFrame:
+        """A row for each coefficient that may differ between runs, with the `probability` that it does.
+
+        Given that it does, `sd` is the median of its sd between runs, and `lower` and `upper` enclose `prob`. That
+        is the sd of its logarithm where its sign is known.
+        """
+        return population.variation_table(self.model, self.sample, prob)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """ArviZ's summary of every unknown, with R-hat and effective sample sizes.

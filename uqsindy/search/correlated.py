@@ -45,6 +45,9 @@ class _Augmented:
     def grid(self) -> Any:
         return self.flow.grid
 
+    def sizes(self, theta: np.ndarray) -> np.ndarray:
+        return self.flow.sizes(theta)
+
     def _parts(self, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return path[:, : -self.memory.shape[1]], path[:, -self.memory.shape[1] :]
 

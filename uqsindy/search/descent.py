@@ -79,6 +79,7 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray]) -> list[Stage]:
         falling = (sigma < 0.6 * level.sigma).any()
         if ratio <= _LAST_RATIO and not falling:
             break
+        level = shooting.with_variation(level, best)
         level = replace(level, sigma=sigma, ratio=level.ratio if falling else _next_ratio(level.ratio))
         level = shooting.with_steps(level, best, 0.1 * np.clip(level.ratio, 0.02, 1), 8 if ratio > 1 else _MOST_STEPS)
     return stages
@@ -110,7 +111,7 @@ def over_whole_record(shooting: Shooting, stage: Stage) -> tuple[Shooting, Stage
     """The best fit of an excerpt, refitted to every row."""
     whole = Shooting(shooting.model, shooting.model.grid)
     level = replace(stage.level, steps=whole.first_level().steps)
-    estimate = stage.estimates[0]._replace(path=whole.rough_path())
+    estimate = stage.estimates[0]._replace(path=whole.rough_path(), offsets=0.0)
     for least in (0.3, 0.01):
         loose = replace(level, ratio=np.maximum(level.ratio, least))
         estimate = whole.smoother(loose, estimate.path, robust=False).fit(estimate, iterations=3)
@@ -172,7 +173,7 @@ def _children(smoother: Smoother, parent: Estimate, fits: dict[bytes, Estimate],
         # A support that was fitted already gets another try only if it seems to be stuck in a poor mode.
         if known is None or base + near.evidence > known.evidence + 10:
             path = parent.path + response @ np.append(near.mean - parent.theta, 1)
-            children.append(Estimate(path, near.mean, near.support, base + near.evidence))
+            children.append(Estimate(path, near.mean, near.support, base + near.evidence, parent.offsets))
     return children
 
 

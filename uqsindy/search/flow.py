@@ -64,9 +64,14 @@ class Flow(Coordinates):
 
 
 def eigenvalues(basis: Basis, grid: Grid, x: np.ndarray, xi: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    """The eigenvalues (node, state) of the equations' Jacobian, times the interval that ends at each node."""
+    """The eigenvalues (node, state) of the equations' Jacobian, times the interval that ends at each node.
+
+    Where runs differ, Ξ and the inner parameters have the run as their first axis.
+    """
+    if xi.ndim > 2:
+        xi, inner = xi[grid.run], inner[grid.run]
     nudges = 1e-6 * np.diag(x.std(axis=0) + 1e-6 * np.abs(x).mean(axis=0) + 1e-100)
-    rates = [basis.design(x + nudge, grid.inputs, grid.t, inner) @ xi for nudge in (0, *nudges)]
+    rates = [(basis.design(x + nudge, grid.inputs, grid.t, inner)[:, None] @ xi)[:, 0] for nudge in (0, *nudges)]
     jacobian = (np.stack(rates[1:], axis=-1) - rates[0][..., None]) / nudges.diagonal()
     return np.linalg.eigvals(np.nan_to_num(jacobian, posinf=0, neginf=0)) * grid.spans.length[:, None]
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..model.error_models import ErrorModel
 from .correlated import with_correlation
 from .descent import CLOSED_RATIO, Stage, improve
+from .population import Differences, differences
 from .shooting import Level, Shooting
 from .smoother import Estimate, Smoother
 from .subsets import LinearEvidence
@@ -122,6 +123,10 @@ class NoiseFit:
     def linearised(self) -> LinearEvidence:
         """The evidence of every support near the best fit, at the present scales."""
         return self._smoother(self._theta, self.best).linearise(self.best)[0]
+
+    def differences(self) -> Differences | None:
+        """How the runs seem to differ near the best fit, at the present scales."""
+        return differences(self._smoother(self._theta, self.best), self.best, self.shooting.may_vary)
 
     def count_neighbours(self) -> None:
         """Add the evidence of the supports near the best, as if each term came and went on its own."""

@@ -90,17 +90,31 @@ class Differences(NamedTuple):
     probability: float
 
     @property
+    def likely(self) -> bool:
+        return self.probability > 0.5
+
+    @property
     def share(self) -> float:
         """The most probable share, given that the runs differ."""
         return float(SHARES[self.chances.sum(axis=0).argmax()])
 
 
-def differences(smoother: Smoother, estimate: Estimate, may_vary: np.ndarray) -> Differences:
-    """Weigh identical runs against runs in which one unknown differs, and runs in which all do."""
+def differences(smoother: Smoother, estimate: Estimate, may_vary: np.ndarray) -> Differences | None:
+    """Weigh identical runs against runs in which one unknown differs, and runs in which all do.
+
+    None if no unknown that is present may vary, or if the fit is too poor to tell.
+    """
+    if not may_vary[estimate.support].any() or estimate.evidence == -np.inf:
+        return None
+    try:
+        return _weigh(smoother, estimate, may_vary)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _weigh(smoother: Smoother, estimate: Estimate, may_vary: np.ndarray) -> Differences:
     present = np.flatnonzero(estimate.support)
     tried = np.eye(len(present))[may_vary[present]]
-    if not len(tried):
-        return Differences(present[:0], np.zeros((0, len(SHARES))), 0.0)
     reduced = smoother.reduced_at(estimate, present)
     systems = _run_systems(smoother, reduced, (estimate.by_run - estimate.theta)[..., present])
     root, sizes = systems[..., :-1], typical(smoother.flow.sizes(estimate.by_run))[present]

@@ -154,7 +154,7 @@ def _in_family(source: NoiseFit, noise: str) -> tuple[NoiseFit, float]:
 def fit_background(shooting: Shooting, stage: Stage) -> tuple[np.ndarray, float]:
     """Where each column's proportional noise stops shrinking, and the log share of the trials that do as well."""
     estimate, data = stage.estimates[0], shooting.data
-    x = shooting.noise.unlink(shooting.coordinates.loc(data, estimate.path, estimate.theta))
+    x = shooting.noise.unlink(shooting.coordinates.loc(data, estimate.path, estimate.by_run))
     y = np.where(data.measured, data.y, np.nan)
     trials = rms(y, 0) * _BACKGROUNDS[:, None]
     variance = x**2 + trials[:, None] ** 2

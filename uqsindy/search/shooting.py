@@ -15,7 +15,7 @@ from ..model.priors.run_scales import unknown_names
 from ..model.scales import rough_states
 from .coordinates import Coordinates
 from .flow import Flow, eigenvalues
-from .population import Differences, PopulationSmoother, differences
+from .population import PopulationSmoother, differences
 from .smoother import Anchors, Estimate, Smoother
 
 
@@ -131,20 +131,13 @@ class Shooting:
         names = unknown_names(statement, self.model.coefficient_prior)
         return np.isin(names, statement.varying) | (statement.varying == "auto")
 
-    def differences(self, level: Level, estimate: Estimate) -> Differences | None:
-        """How the runs seem to differ near a fit, or None if that cannot be or cannot be told."""
-        if not self.may_vary.any() or estimate.evidence == -np.inf:
-            return None
-        try:
-            return differences(self.smoother(level, estimate.path, robust=False), estimate, self.may_vary)
-        except np.linalg.LinAlgError:
-            return None
-
     def with_variation(self, level: Level, estimate: Estimate) -> Level:
         """The level, with the variation between runs that suits the fit."""
-        if (found := self.differences(level, estimate)) is None:
+        if not self.may_vary.any():
             return level
-        differ = found.probability > 0.5 or self.model.statement.varying != "auto"
+        if (found := differences(self.smoother(level, estimate.path, robust=False), estimate, self.may_vary)) is None:
+            return level
+        differ = found.likely or self.model.statement.varying != "auto"
         return replace(level, variation=found.share if differ else 0.0)
 
     def fitted_sigma(self, estimate: Estimate, ratio: float) -> np.ndarray:
@@ -169,7 +162,7 @@ class Shooting:
         if not self.model.transition(level.stiff).divisible:
             return level
         flow = self.flow(level.stiff)
-        decays = eigenvalues(self.model.basis, self.grid, flow.unlink(estimate.path), *flow.law(estimate.theta)[0])
+        decays = eigenvalues(self.model.basis, self.grid, flow.unlink(estimate.path), *flow.values(estimate.by_run))
         stable_steps = -decays.real.min(axis=1, initial=0) / 3
         stiff = bool(stable_steps.mean() > (5 if level.stiff else 15) or stable_steps.max() > most)
         tolerance = share * self.noise_sd(estimate.path, level.sigma)

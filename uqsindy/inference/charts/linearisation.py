@@ -55,7 +55,8 @@ class Linearisation:
         self.loc, self.sd, by_loc, by_log_sd = _differences(
             density, theta, [*columns, *positions.local.T[len(positions.roles["run_spread"]) :], *self._scales]
         )
-        self.finite = bool(np.isfinite(by_loc.sum() + by_log_sd.sum() + self.loc.sum()))
+        # Slopes whose products would overflow are as useless as infinite ones.
+        self.finite = bool(np.isfinite(np.abs(by_loc).max(initial=0) ** 4 + by_log_sd.sum() + self.loc.sum()))
         if not self.finite:
             return
         self.residuals = data.residuals(self.loc, self.sd)

@@ -41,7 +41,7 @@ class Priors:
         laws = statement.basis.encoded_priors.values()
         inner = [(Site.with_law(f"parameter_{i}", law), [i]) for i, law in enumerate(laws)]
         blocks = {"parameters": Block.of(np.zeros(len(inner)), inner), "x0": _starts(statement, scales, choices)}
-        varying = getattr(choices, "varying", None)
+        varying = choices.varying
         variation = variation_of(varying, statement, coefficients, blocks["parameters"], scales) if varying else None
         return cls(coefficients, blocks | noise_scales.of_record(statement, scales, choices), variation)
 

@@ -149,6 +149,13 @@ class Unknowns(eqx.Module):
         by_run = variation.moved(xp, population[..., None, :], run_sd[..., None, :] * values["run_deviation"])
         return shared._replace(population=population, run_sd=run_sd, run_values=by_run)
 
+    def law_by_run(self, xp: Any, values: Values) -> tuple[Any, Any] | None:
+        """Each run's Ξ (..., run, term, equation) and inner parameters, or None if the runs share them."""
+        if self.variation is None:
+            return None
+        change = values.run_values - values.population[..., None, :]
+        return self.variation.law(xp, values.xi[..., None, :, :], values.parameters[..., None, :], change)
+
     def values(self, theta: np.ndarray, switches: Any = 1) -> Values:
         """The user's quantities for θ (..., parameter), in NumPy."""
         values = self.assemble(np, self.constrain(np, theta, switches)[0])

@@ -16,7 +16,9 @@ from .sites import Site
 # The prior probability that the runs differ at all, and the mean sd between them as a share of a value's size.
 DIFFERING_CHANCE, TYPICAL_SPREAD = 0.25, 0.35
 # For an unknown that is stated to vary, the log of the sd is normal, with this median (in scales) and this sd.
-_STATED_MEDIAN, _STATED_WIDTH = 0.5, 1.3
+STATED_MEDIAN, STATED_WIDTH = 0.5, 1.3
+# A run that a rough fit has put beyond a bound is placed at this share of the population's distance from it.
+_LEAST_RATIO = 0.01
 
 
 class Variation(eqx.Module):
@@ -54,17 +56,23 @@ class Variation(eqx.Module):
 
     def spread(self, xp: Any, raw: Any) -> Any:
         """The sd between runs, in the coordinates in which they are normal."""
-        return self.scale * (_STATED_MEDIAN * xp.exp(_STATED_WIDTH * raw) if self.stated else xp.maximum(raw, 0) ** 2)
+        return self.scale * (STATED_MEDIAN * xp.exp(STATED_WIDTH * raw) if self.stated else xp.maximum(raw, 0) ** 2)
 
     def raw(self, spread: np.ndarray) -> np.ndarray:
         """The inverse of `spread`, for spreads above zero."""
         share = spread / self.scale
-        return np.log(share / _STATED_MEDIAN) / _STATED_WIDTH if self.stated else np.sqrt(share)
+        return np.log(share / STATED_MEDIAN) / STATED_WIDTH if self.stated else np.sqrt(share)
 
     def moved(self, xp: Any, value: Any, by: Any) -> Any:
         """A run's value, for the population's and a deviation in the coordinates in which runs are normal."""
         gap, growth = value - self.anchor, xp.expm1(xp.where(self.linear, 0, by))
         return value + xp.where(self.linear, by, self.slope(value) * growth / (1 + gap * self.curvature * growth))
+
+    def deviation(self, value: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """The inverse of `moved`."""
+        ratio = (own - self.anchor) / (value - self.anchor)
+        ratio = ratio * (1 - (value - self.anchor) * self.curvature) / (1 - (own - self.anchor) * self.curvature)
+        return np.where(self.linear, own - value, np.log(np.fmax(ratio, _LEAST_RATIO)) * (own != value))
 
     def slope(self, value: Any) -> Any:
         """The derivative of `moved` by a small deviation."""

@@ -39,7 +39,7 @@ DIAGNOSTICS = {
 
 def sections(posterior: Posterior) -> list[Section]:
     """The print-out, in the order in which a reader needs it."""
-    found = [_best_model, _terms, _shared, _rivals, _other_unknowns, _verdict]
+    found = [_best_model, _terms, _shared, _between_runs, _rivals, _other_unknowns, _verdict]
     return [section for build in found if (section := build(posterior)) is not None]
 
 
@@ -93,6 +93,20 @@ def _shared(posterior: Posterior) -> Section | None:
         if present.mean() >= LEAST_PROBABILITY_SHOWN:
             rows.append([name, Probability(present.mean()), *_estimate_of(values[present])])
     return Section("Named and shared coefficients", table=[["name", *IF_PRESENT], *rows]) if rows else None
+
+
+def _between_runs(posterior: Posterior) -> Section | None:
+    if (table := posterior.variation(PROB)).empty:
+        return None
+    if not posterior.model.choices.varying:
+        return Section(
+            "Between runs", paragraphs=["The runs show no difference in their coefficients, and share them."]
+        )
+    rows: list[Row] = [["coefficient", "probability that it varies", "sd if it does", f"{PROB:.0%} interval"]]
+    for name, (chance, *sds) in table.iterrows():
+        rows.append([str(name), Probability(chance), *(estimate(*sds) if chance else ("", ""))])
+    caption = "The equations above are the population's. Where a sign is known, the sd is that of the logarithm."
+    return Section("Between runs", table=rows, caption=caption)
 
 
 def _rivals(posterior: Posterior) -> Section | None:

@@ -16,6 +16,7 @@ from ...errors import DataError
 from ...model.observations import Direct
 from ...model.scales import rough_states
 from ..draws import thin
+from ..population import of_run
 from .driving import Changes, continued_forcing, follows_record, fresh_forcing
 from .forecast import Forecast
 from .measuring import add_noise, lasting_noise
@@ -51,7 +52,8 @@ def predict_run(
     else:
         start = np.tile(start_state(model.basis, x0), (chosen.sizes["draw"], 1))
         changes = changes._replace(doses={}) if run is None and changes.doses is None else changes
-        states = start_afresh(model, chosen, start, t, record, changes, seed)
+        own = chosen if run is None else of_run(model, chosen, index)
+        states = start_afresh(model, own, start, t, record, changes, seed)
     coords = {"draw": chosen["draw"].values, "time": t, "state": list(model.basis.shown)}
     paths = xr.DataArray(states, coords)
     rng = np.random.default_rng(seed)
@@ -126,13 +128,18 @@ def solve(
 def start_afresh(
     model: Model, draws: xr.Dataset, x0: np.ndarray, t: np.ndarray, record: Run, changes: Changes, seed: int
 ) -> np.ndarray:
-    """`solve` for a new run, which starts at `t[0]` or where the window of an integral opens before that."""
+    """`solve` for a new run, which starts at `t[0]` or where the window of an integral opens before that.
+
+    Where runs differ it draws coefficients of its own, unless `of_run` has given it those of a fitted run.
+    """
+    draws = of_run(model, draws, None, seed)
     origin = t[0] - max((window.width for window in model.basis.windows), default=0)
     return solve(model, draws, x0, origin, t, fresh_forcing(model, record, origin, t, changes), seed)
 
 
 def continue_run(model: Model, draws: xr.Dataset, index: int, t: np.ndarray, changes: Changes, seed: int) -> np.ndarray:
     """`solve` for a run of the data, at times no earlier than its start."""
+    draws = of_run(model, draws, index)
     forcing, last = continued_forcing(model, index, t, changes), model.data.runs[index].t[-1]
     from_end = (t >= last) & ("x_end" in draws and follows_record(model, index, t, changes))
     states = np.empty((draws.sizes["draw"], len(t), len(model.basis.shown)))
