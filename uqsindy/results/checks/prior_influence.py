@@ -43,13 +43,15 @@ def prior_decides(fit: FitRecord) -> Iterator[Finding]:
     unknowns = [each for each in _unknowns(fit) if each.name and each.present.mean() > _LEAST_PRESENCE]
     unknowns = [each for each in unknowns if not _has_several_modes(each.scores[each.present])]
     sides = {each.name: _open_sides(each) for each in unknowns}
-    explained: set[str] = set()
-    for members, combination, draws in _fixed_combinations(unknowns, {name for name in sides if any(sides[name])}):
-        explained.update(members)
-        low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95])
+    fixed = list(_fixed_combinations(unknowns, {name for name in sides if any(sides[name])}))
+    if explained := list(dict.fromkeys(name for members, *_ in fixed for name in members)):
+        values = [
+            "{}, at {:.3g} [{:.3g}, {:.3g}]".format(text, *np.quantile(draws, [0.5, 0.05, 0.95]))
+            for _, text, draws in fixed
+        ]
         yield Finding(
-            f"The prior decides {listed(members)}: the data fix only {combination}, at {middle:.3g} "
-            f"[{low:.3g}, {high:.3g}]. State one of them with known=, or add data that tell them apart."
+            f"The prior decides {listed(explained)}: the data fix only {', and '.join(values)}. State one of them "
+            "with known=, or add data that tell them apart."
         )
     unknowns = [each for each in unknowns if each.name not in explained]
     if vague := [each.name for each in unknowns if all(sides[each.name])]:
