@@ -13,6 +13,7 @@ nav:
   - Tutorial: index.md
   - Fitting: fitting.md
   - Reading a result: results.md
+  - Verdicts: verdicts.md
   - Data and files: data.md
   - Libraries and known physics: libraries.md
   - How to fit:

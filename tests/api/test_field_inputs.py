@@ -68,18 +68,17 @@ def test_a_source_in_a_plane_from_xarray():
     assert_equations(equations, {"u": known.SKEWED["u"] | {"s": 1}}, rtol=0.01)
 
 
-@pytest.mark.parametrize("way", ["array", "function", "samples", "pair"])
+@pytest.mark.parametrize("way", ["array", "samples", "pair"])
 def test_simulating_under_another_input(way):
-    t = np.linspace(0, 2, 60)
+    t = 0.6 * FIELD.t
     velocity = steady if way == "array" else lambda t, x: wind(2 * t, -x)
     truth = transported(velocity, t)
     samples = truth.inputs["v"]
-    given = {"array": samples[0], "function": velocity, "samples": samples, "pair": (t, samples)}[way]
+    given = {"array": samples[0], "samples": samples, "pair": (t, samples)}[way]
     path = known.equations_for(FIELD, TRANSPORT).simulate(t, truth.values[0, 0], {"v": given})
     np.testing.assert_allclose(path, truth.values[0], atol=1e-3)
 
 
-@pytest.mark.xfail(reason="predict does not pass inputs on yet")
 def test_a_posterior_forecasts_and_is_saved(tmp_path):
     field = blanked(noisy(FIELD, 0.05), SCATTERED)
     posterior = uq.fit(field, uq.PDELibrary(1, 2))

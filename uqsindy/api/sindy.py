@@ -5,12 +5,9 @@ from typing import Any
 from ..data.checks import check_whole
 from ..data.field import Field
 from ..data.runs import Data
-from ..data.wraps import refuse_wrapped_angles
 from ..dynamics.equations import Equations
-from ..errors import DataError, ModelError
-from ..library.basis import resolve
-from ..library.field.library import resolve_field
-from ..library.libraries import Polynomial
+from ..errors import ModelError
+from ..library.candidates import candidate_terms
 from ..library.maps import map_step
 from ..numerics.threads import one_thread
 from ..regression.derivatives import Derivative
@@ -53,7 +50,7 @@ def sindy(
         The equations. Their `notes` say where the data leave the choice of terms open.
     """
     step = map_step(data, discrete, lags, time_order)
-    basis = _basis(data, library, lags if step else time_order, step)
+    basis = candidate_terms(data, library, lags if step else time_order, step)
     if step and derivative is not None:
         raise ModelError("A map has no derivatives. Leave derivative out.")
     check_linear(basis, form)
@@ -66,15 +63,3 @@ def sindy(
         solutions = system.solve_all(chosen)
         notes, path = notes_on(basis, solutions), SolverPaths(basis, solutions, chosen)
     return Equations(basis, system.coefficients(solutions), notes=notes, path=path, data=data)
-
-
-def _basis(data: Any, library: Any, time_order: int, step: float) -> Any:
-    if isinstance(data, Data):
-        refuse_wrapped_angles(data)
-        library = Polynomial(2) if library is None else library
-        return resolve(library, data.names, data.input_names, time_order=time_order, step=step)
-    if not isinstance(data, Field):
-        raise DataError(f"sindy needs Data(x, t) or Field(u, t=t, x=x), not {type(data).__name__}.")
-    if time_order != 1:
-        raise ModelError("A Field's equations are of first order in time. Pass its rate as a second field.")
-    return resolve_field(library, data)

@@ -12,13 +12,12 @@ from ..data.names import as_list, listed, position
 from ..data.runs import Data
 from ..errors import DataError, ModelError
 from ..library.basis import Basis
-from ..library.diffusion import with_diffusion
+from ..library.candidates import candidates_given
 from ..library.distributions import encode
 from ..library.expressions import symbols_in
 from ..library.grown import Grown
-from ..library.known.resolution import resolve_known
 from ..library.known.statements import Known
-from ..library.known.structure import Structure, structure
+from ..library.known.structure import Structure
 from ..library.maps import map_step
 from .families import noise_named
 from .grid import Grid
@@ -89,7 +88,7 @@ class Statement:
         if not isinstance(prior, Prior | None):
             raise ModelError(f"{prior!r} is not a prior. Use SpikeSlab(), Laplace() or Horseshoe().")
         step = map_step(data, discrete, lags, time_order)
-        basis, free = _resolve(data, library, known, lags if step else time_order, hidden, step, diffusion)
+        basis, free = candidates_given(data, library, known, lags if step else time_order, hidden, step, diffusion)
         form = form or ("trajectory" if isinstance(data, Data) else "weak")
         process = _process_setting(process_noise, basis.states)
         # The exact ODE, asked for by name, is the paper's model, whose noise is independent.
@@ -138,7 +137,7 @@ class Statement:
         """The same statement with other candidate terms."""
         hidden = [name for name in self.basis.hidden if name not in self.basis.accumulators]
         order, step = self.basis.time_order, self.basis.step
-        basis, free = _resolve(self.data, library, self.known, order, hidden, step, self.diffusion)
+        basis, free = candidates_given(self.data, library, self.known, order, hidden, step, self.diffusion)
         basis = library.marked(basis) if isinstance(library, Grown) else basis
         return replace(self, basis=basis, structure=free).checked()._with_sizes()
 
@@ -204,35 +203,6 @@ def takes_statements(function: Function) -> Function:
 
 def _is(setting: str | np.ndarray, word: str) -> bool:
     return isinstance(setting, str) and setting == word
-
-
-def _resolve(
-    data: Any, library: Any, known: Known | None, time_order: int, hidden: Sequence[str], step: float, diffusion: Any
-) -> tuple[Any, Structure]:
-    if isinstance(data, Data):
-        basis, free = resolve_known(
-            library,
-            data.names,
-            data.input_names,
-            known,
-            time_order=time_order,
-            hidden=hidden,
-            runs=data.runs,
-            step=step,
-        )
-        return (basis, free) if diffusion is None else with_diffusion(basis, free, diffusion)
-    from ..data.field import Field
-    from ..library.field.library import resolve_field
-
-    if not isinstance(data, Field):
-        raise DataError(
-            f"The data are a {type(data).__name__}. Wrap them first: Data(x, t), Data.from_frame(frame, time=...), "
-            "read_table(path, time=...) or Field(u, t=..., x=...)."
-        )
-    if time_order != 1 or hidden or diffusion is not None:
-        raise ModelError('A field is fitted in the "weak" form, first order in time, with no hidden= or diffusion=.')
-    terms = resolve_field(library, data)
-    return terms, structure(terms, known)
 
 
 def _check_noise_law(process: str | np.ndarray, known: Known | None) -> None:

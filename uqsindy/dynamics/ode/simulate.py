@@ -23,7 +23,7 @@ from .iterate import iterate
 from .scales import Systems
 from .transitions import Transition, transition_of
 
-MAX_VALUES = 250_000_000
+MAX_VALUES = 100_000_000  # 0.8 GB, and a forecast's bands take several times that.
 _BLOCK = 64
 _MOST_EXPLICIT_STEPS = 30_000  # For a stiff draw. Fewer take less time than compiling the implicit solver.
 _SETTLING_DECAYS = 30  # After so many decay times, a swing is below what the solver resolves.

@@ -21,6 +21,8 @@ from .structure import Structure, checked, structure
 from .unknowns import check_spelling, inner_unknowns, with_stated_priors
 from .windows import accumulate
 
+DEFAULT_LIBRARY = Polynomial(2)
+
 
 @dataclass(frozen=True, eq=False)
 class _Listed(Library):
@@ -150,7 +152,7 @@ def _libraries(
     library: Any, scope: Scope, rates: Mapping[str, str], equations: Mapping[str, Expression]
 ) -> dict[str, Library]:
     if library is None:
-        default, nothing = Polynomial(2), Terms([])
+        default, nothing = DEFAULT_LIBRARY, Terms([])
         library = {state: nothing if state in equations else default for state in scope.driven if state not in rates}
     return libraries_by_equation(library, scope.driven, rates, list(equations))
 

@@ -21,6 +21,7 @@ _TOLERANCE = 1e-3
 _MARGIN = 0.04  # Share of each axis at either end that is cropped, and again that is left out of the rows.
 _DETAIL = (1.25, 1.1, 0.97, 0.86)  # Spline sizes to try, relative to those that fit the values best.
 _SWAMPED = 0.5  # Residual, relative to the target, above which stronger smoothing is tried.
+_BEARABLE_HOLES = 0.02  # Share of the cells.
 
 Differentiate = Callable[[np.ndarray, Sequence[Orders]], list[np.ndarray]]
 
@@ -100,7 +101,7 @@ class StrongFieldSystem(System):
 def _refuse_holes(field: Field, sigma: np.ndarray) -> None:
     """Rows of equal weight can bear blanks only where filling them costs about as much as the noise does."""
     for name, noise, values in zip(field.names, sigma, field.values, strict=False):
-        if np.mean(field.excess.get(name, 0.0)) > max(4 * noise**2, _TOLERANCE**2 * values.var()):
+        if np.mean(field.excess.get(name, 0.0) > max(4 * noise**2, _TOLERANCE**2 * values.var())) > _BEARABLE_HOLES:
             raise DataError(
                 f"The blank cells of {name} are too many or too close together for derivatives at points. "
                 'Use form="weak", which weights them, or crop the field to where it was measured.'

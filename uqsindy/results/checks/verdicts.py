@@ -26,11 +26,14 @@ def verdicts(
     if density.model.system is not None:
         findings += unexplained_rates(fit)
     else:
-        faults = [*saturation(fit), *error_bars(fit)]  # A faulty instrument leaves a misfit too, and is its cause.
-        findings += [
+        faults = [*saturation(fit), *error_bars(fit)]
+        # A faulty instrument also looks like a misfit, or like process noise, and is the true cause.
+        if faulty := any(fault.disqualifies for fault in faults):
+            settled = settled._replace(process_gain=0.0)
+        findings = [
             *faults,
-            *random_walk(fit),
-            *([] if any(fault.disqualifies for fault in faults) else misfit(fit, settled)),
+            *findings,
+            *([] if faulty else [*random_walk(fit), *misfit(fit, settled)]),
             *likelihood(fit, settled, solver_error),
             *sparse(fit),
             *hidden(fit),

@@ -51,6 +51,13 @@ def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:
     return np.where(left >= prob * total, bounds, unbounded)
 
 
+def _in_blocks(summary: Callable[[np.ndarray], np.ndarray], draws: np.ndarray) -> np.ndarray:
+    """A summary (bound, ...) of draws (draw, ...), some columns at a time, since sorting copies them several times."""
+    flat = draws.reshape(len(draws), -1)
+    blocks = np.array_split(flat, min(1 + flat.size // MOST_REPLICATE_VALUES, flat.shape[1]), axis=1)
+    return np.concatenate(list(map(summary, blocks)), axis=1).reshape(-1, *draws.shape[1:])
+
+
 class Forecast:
     """What the posterior predicts. `Posterior.predict` makes one.
 
@@ -102,6 +109,8 @@ class Forecast:
     def _replicates(self) -> np.ndarray:
         """Several measurements of each draw where that is cheap, since one each leaves a ragged band."""
         repeats = min(MOST_REPLICATE_VALUES // self.draws.size, MOST_REPLICATES)
+        if repeats < 2:
+            return self.measurements.values
         return np.concatenate([self.measurements.values, *(self._measure().values for _ in range(repeats - 1))])
 
     @property
@@ -135,7 +144,8 @@ class Forecast:
         alive = self._blown_up.mean(axis=0) < 0.5
         median = self.draws.isel(draw=0, drop=True).copy()
         median[~alive] = np.nan
-        median[alive] = np.nanmedian(self.draws.values[:, alive], axis=0)
+        if alive.any():
+            median[alive] = _in_blocks(lambda part: np.nanmedian(part, axis=0)[None], self.draws.values[:, alive])[0]
         return median
 
     def band(self, prob: float = 0.9, noise: bool = False) -> xr.DataArray:
@@ -145,7 +155,7 @@ class Forecast:
         Draws that blew up count as outside the band, so it widens with them, and it is infinite
         where more than `1 - prob` of the draws have.
         """
-        bounds = central_interval(self._replicates if noise else self.draws.values, prob)
+        bounds = _in_blocks(lambda part: central_interval(part, prob), self._replicates if noise else self.draws.values)
         coords = {"bound": ["lower", "upper"], **self.draws.isel(draw=0, drop=True).coords}
         return xr.DataArray(bounds, coords, ("bound", *self.draws.dims[1:]))
 
