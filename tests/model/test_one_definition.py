@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from support import assert_recovers, measure
 
 import uqsindy as uq
+from uqsindy.dynamics.ode.transitions import Transition
 from uqsindy.inference.density import Density
 from uqsindy.model.families import FAMILIES, Family
+from uqsindy.model.observations import Observation
 from uqsindy.search.shooting import Shooting
 
 T = np.linspace(0, 6, 25)
@@ -74,3 +77,33 @@ def test_a_new_noise_family_goes_through_search_sampling_and_forecast(monkeypatc
     # A scale from 200 readings is known to 6%.
     half_width = np.diff(posterior.predict([5.0]).band(0.9, noise=True).values.ravel())[0] / 2
     assert half_width == pytest.approx(0.02 * np.log(19), rel=0.25)
+
+
+class Exponential(Transition):
+    """Each state grows at the relative rate that its terms give."""
+
+    def step(self, x, span, law):
+        return x * jnp.exp(span.length * self.rate(0.0, x, (span, law)))
+
+
+def test_a_new_transition_goes_through_search_sampling_and_forecast(monkeypatch):
+    monkeypatch.setattr(uq.Model, "transition", lambda model, stiff: Exponential(model.basis.evaluator))
+    t = np.linspace(0, 4, 40)
+    y = 2 * np.exp(-t / 2) + 0.02 * np.random.default_rng(0).standard_normal(40)
+    posterior = uq.fit(uq.Data(y, t), uq.Polynomial(1), noise="normal", process_noise=0)
+    assert_recovers(posterior, {"x": {"1": -0.5}})
+    assert posterior.predict([0, 2], x0=[10]).median.values[1] == pytest.approx(10 / np.e, rel=0.03)
+
+
+class Saturating(Observation):
+    def mean(self, xp, x, inputs, t, parameters):
+        return [xp.tanh(x[0])]
+
+
+def test_a_new_observation_goes_through_search_sampling_and_forecast(monkeypatch):
+    monkeypatch.setattr(uq.Model, "observation", Saturating())
+    t = np.linspace(0, 6, 40)
+    y = np.tanh(2 * np.exp(-t / 2)) + 0.005 * np.random.default_rng(0).standard_normal(40)
+    posterior = uq.fit(uq.Data(y, t), uq.Polynomial(1), noise="normal", process_noise=0)
+    assert_recovers(posterior, {"x": {"x": -0.5}})
+    assert posterior.predict([0, 2], x0=[3]).median.values[1] == pytest.approx(np.tanh(3 / np.e), rel=0.03)

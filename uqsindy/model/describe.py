@@ -32,6 +32,8 @@ def describe(statement: Statement, choices: Choices, priors: Priors, system: Any
         "process_noise": ("process noise", basis.states),
         "parameters": ("parameter", basis.parameters),
     }
+    if basis.noise_terms:
+        del blocks["process_noise"]
     for name, (title, labels) in blocks.items():
         lines += _priors(title, priors.blocks[name], labels) if name in priors.blocks else []
     if (variation := priors.variation) is not None:
@@ -45,9 +47,12 @@ def describe(statement: Statement, choices: Choices, priors: Priors, system: Any
 def _likelihood(statement: Statement, choices: Choices, system: Any) -> str:
     if system is not None:
         return f"linear regression in the {statement.form} form, {system.target.shape[1]} rows"
+    if step := statement.basis.step:
+        return f"{'map with process noise' if choices.disturbed else 'exact map'}, in steps of {step:g}"
     steps = choices.steps[~statement.grid.opens]
     count = f"{steps.min()}" + f" to {steps.max()}" * bool(np.ptp(steps))
     kind = "ODE with process noise" if choices.disturbed else "exact ODE"
+    kind = "Ito equation with a noise law" if statement.basis.noise_terms else kind
     return f"{kind}, by {'Kvaerno5' if choices.stiff else 'Tsit5'} with {count} steps between rows"
 
 

@@ -10,7 +10,7 @@ import numpyro
 
 from ..data.names import listed
 from ..dynamics.ode.stepping import schedule
-from ..dynamics.ode.transitions import Ode, Transition
+from ..dynamics.ode.transitions import Transition, transition_of
 from ..errors import DataError
 from ..library.known.structure import Structure
 from . import choices
@@ -46,14 +46,17 @@ class Model:
             - `noise`: "normal", "lognormal", "proportional", "counts" or "student". The default is "auto".
             - `process_noise`: "auto"; 0 for the exact ODE; "infer" to have it always; or a number or a mapping
               by state, which fixes its size q in dx = f dt + q dW.
+            - `diffusion`: A library, or a dict of them by equation, for g² in the Itô equation dx = f dt + g dW.
             - `noise_correlation`: "auto"; 0 for independent noise, which is the default beside
-              `process_noise=0`; or "infer" to have noise that is correlated in time.
+              `process_noise=0`, `diffusion` and `discrete`; or "infer" to have noise that is correlated in time.
             - `varying`: Which coefficients differ between runs: "auto", False for none, or their names.
             - `form`: "trajectory" integrates the equations, and is the default for `Data`. "weak" and "strong"
               are linear regressions, which are cheaper and blunter. A `Field` takes "weak".
             - `x0_prior`: A NumPyro distribution for every state's start, or a mapping by state.
             - `sigma_prior`: The same for the size of the noise. It needs an explicit `noise`.
             - `time_order`: 2 for a second-order system measured by position alone.
+            - `discrete`, `lags`: With `discrete=True` the equations give the next state, from the last `lags`
+              states. The earlier ones are named `x_lag1`, `x_lag2` and so on.
             - `hidden`: The names of states that were never measured.
             - `known`: What is already known of the equations, as a `Known`.
     """
@@ -152,7 +155,7 @@ class Model:
 
     def transition(self, stiff: bool) -> Transition:
         """How the states move from one time to the next."""
-        return Ode(self.basis.evaluator, stiff)
+        return transition_of(self.basis, stiff)
 
     @property
     def observation(self) -> Observation:
@@ -173,7 +176,8 @@ class Model:
             return LinearSystem(data, system.design.transpose(1, 2, 0))
         grid, settled = self.grid, self.choices
         data, transition = self.measurements(grid), self.transition(settled.stiff)
-        plan = schedule(grid.spans, grid.run, settled.steps, parts)
+        steps, parts = (settled.steps, parts) if transition.divisible else (np.ones_like(settled.steps), 1)
+        plan = schedule(grid.spans, grid.run, steps, parts)
         if not (self.process_noise or settled.correlated):
             return Exact(data, plan, transition)
         pieces = transition, data.observation, data.noise, data.angles, tuple(map(bool, self.log_states))

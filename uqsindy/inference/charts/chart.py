@@ -21,7 +21,7 @@ class Chart(NamedTuple):
 
     Attributes:
         centre, frame: Of the shared parameters.
-        skew: (3, scale): the median, slope and lean of each scale's own coordinate.
+        skew: (row, scale): the offset, the slope and the leans of each scale's own coordinate.
         shift, stretch, bend: (lead,), (parameter, lead) and (parameter, lead²).
         local_centre, local_slope, local_frame: Each run's own parameters, given the shared ones.
         local_order: Puts those in θ's order.

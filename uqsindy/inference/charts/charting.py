@@ -7,7 +7,7 @@ import numpy as np
 from ...model.priors.positions import Positions
 from ..density import Density
 from .chart import MOST_CUTS, Chart
-from .funnels import Funnel, skew_for
+from .funnels import Funnel, knotted_skew_for, no_skew, skew_for
 from .laplace import Mode
 from .linearisation import Linearisation
 
@@ -16,6 +16,8 @@ _MOST_STRETCH = 0.35
 # A scale with a larger sd, beside its prior's 1, is scanned at these shares of so many of its sds.
 _VAGUE = 0.2
 _SCAN, _SCAN_REACH = np.linspace(-1, 1, 20), 8.0
+# Under a noise law every scale is scanned: near its mode in steps of its sd, up to `_VAGUE`, and across its prior.
+_NEAR, _ACROSS = np.arange(-8, 7), np.linspace(-4.5, 4.5, 13)
 
 
 def soft_to_stiff(positions: Positions, mode: Mode) -> np.ndarray:
@@ -47,14 +49,13 @@ def _with_skew(density: Density, chart: Chart) -> Chart:
     """Match the quantiles of each scale that the data bound from one side only. Curvature cannot see such a cliff."""
     sds = chart.frame.diagonal()[: chart.skew.shape[1]]
     roles = density.positions.roles
-    if not len(
-        vague := np.setdiff1d(
-            np.union1d(np.flatnonzero((sds > _VAGUE) | chart.cuts[:, : len(sds)].any(axis=0)), roles["run_spread"]),
-            roles["hyper"],
-        )
-    ):
+    scanned = (sds > _VAGUE) | chart.cuts[:, : len(sds)].any(axis=0) | (knotted := density.positions.has_noise_law)
+    if not len(vague := np.setdiff1d(np.union1d(np.flatnonzero(scanned), roles["run_spread"]), roles["hyper"])):
         return chart
     reach = np.minimum(_SCAN_REACH, 3.5 / sds[vague])[:, None] * _SCAN
+    if knotted:
+        near, across = np.minimum(sds[vague, None], _VAGUE) * _NEAR, _ACROSS - chart.centre[vague, None]
+        reach = np.hstack([near, across]) / sds[vague, None]
     z = np.tile(chart.origin(), (*reach.shape, 1))
     z[np.arange(len(vague)), :, vague] += reach
     theta, log_weight = chart.apply(np, z.reshape(reach.size, -1))
@@ -62,7 +63,7 @@ def _with_skew(density: Density, chart: Chart) -> Chart:
     skew = chart.skew.copy()
     for scale, points, height in zip(vague, reach, heights, strict=True):
         if np.isfinite(height.max()):
-            skew[:, scale] = skew_for(points, height)
+            skew[:, scale] = (knotted_skew_for if knotted else skew_for)(points, height)
     return chart._replace(skew=skew)
 
 
@@ -89,7 +90,8 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         by_log_sd = linear.scale_by_log_sd @ frame[positions.prior_scales : scales, :scales]
         if _has_funnel(positions):  # That pinches the starts.
             by_log_sd[density.model.grid.opens] = 0
-        stretch[:, :scales] += _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
+        if not positions.has_noise_law:  # There the kicks give way, and the rows' variance stays as it is.
+            stretch[:, :scales] += _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
 
     cuts = np.zeros((MOST_CUTS, shared + 1))
     cuts[:, -1], cuts[: len(mode.cuts)] = -10, mode.cuts
@@ -99,7 +101,7 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
     chart = Chart(
         mode.theta[:shared],
         frame,
-        np.outer([0.0, 1.0, 0.0], np.ones(scales)),
+        no_skew(positions),
         shift,
         stretch,
         bend,
@@ -146,7 +148,8 @@ def _cubic_terms(
 ) -> np.ndarray:
     """T[i, j, k] = ∂r/∂z_i · ∂²r/∂z_j∂z_k for the whitened predictions r, by differences along `directions`."""
     positions = density.positions
-    moving = np.arange(positions.prior_scales if linear.scale_by_loc.any() else len(positions.scales), len(directions))
+    bent = linear.scale_by_loc.any() and not positions.has_noise_law  # There the funnel follows the scales.
+    moving = np.arange(positions.prior_scales if bent else len(positions.scales), len(directions))
     j, k = np.triu_indices(len(moving))
     probes = _PROBE * directions[moving]
     points = mode.theta + np.concatenate([np.zeros((1, positions.size)), probes, probes[j] + probes[k]])

@@ -8,22 +8,49 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr
 
+from ...model.priors.positions import Positions
 from ...numerics.algebra import normalised
 from ..density import Density
 from .linearisation import Drag, Linearisation
 
 # A skewed coordinate keeps at least the rest of its slope on its short side.
 _MOST_LEAN = 0.7
+# Under a noise law a scale leans at many knots, each rounded off over this width. A long record can give sigma a
+# narrow peak beside a wide plateau, on which the kicks explain everything.
+_KNOTS, _ROUNDING = np.linspace(-3.5, 3.5, 29), 0.06
 
 
 def skewed(xp: Any, skew: Any, z: Any) -> tuple[Any, Any]:
-    """Give the first coordinates of z the median, slope and lean in `skew`. Also returns the log determinant."""
-    (median, slope, lean), first = skew, z[..., : skew.shape[1]]
-    size = xp.sqrt(first**2 + 1)
-    moved = xp.concatenate([median + slope * first + lean * (size - 1), z[..., len(median) :]], axis=-1)
-    return moved, xp.log(slope + lean * first / size).sum(axis=-1)
+    """Give the first coordinates of z the offset, slope and leans in `skew`. Also returns the log determinant."""
+    offset, slope, leans, first = skew[0], skew[1], skew[2:], z[..., : skew.shape[1]]
+    knots, width = (0.0, 1.0) if len(leans) == 1 else (_KNOTS[:, None], _ROUNDING)
+    beyond = first[..., None, :] - knots
+    size = xp.sqrt(beyond**2 + width**2)
+    moved = offset + slope * first + (leans * (size - width)).sum(axis=-2)
+    log_slope = xp.log(slope + (leans * beyond / size).sum(axis=-2))
+    return xp.concatenate([moved, z[..., len(offset) :]], axis=-1), log_slope.sum(axis=-1)
+
+
+def no_skew(positions: Positions) -> np.ndarray:
+    """The `skew` that changes nothing."""
+    rows = 2 + (len(_KNOTS) if positions.has_noise_law else 1)
+    return np.outer(np.arange(rows) == 1, np.ones(len(positions.scales)))
+
+
+def knotted_skew_for(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+    """The offset, slope and leans that take each knot to the like quantile of a density on an uneven grid."""
+    points, distinct = np.unique(points, return_index=True)
+    fine = np.interp(np.linspace(0, len(points) - 1, 40 * len(points)), np.arange(len(points)), points)
+    heights = PchipInterpolator(points, np.maximum(log_density[distinct] - log_density.max(), -200))(fine)
+    mass = normalised(heights + np.log(np.gradient(fine)))
+    quantiles = np.interp(ndtr(_KNOTS), np.cumsum(mass) - mass / 2, fine)
+    slopes = np.diff(quantiles) / np.diff(_KNOTS)
+    skew = np.concatenate([[0, (slopes[0] + slopes[-1]) / 2, 0], np.diff(slopes) / 2, [0]])
+    skew[0] = np.median(quantiles - skewed(np, skew[:, None], _KNOTS[:, None])[0][:, 0])
+    return skew
 
 
 def skew_for(points: np.ndarray, log_density: np.ndarray) -> tuple[float, float, float]:
