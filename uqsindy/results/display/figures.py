@@ -87,10 +87,13 @@ def _chosen_runs(data: Data, run: Any, most: int) -> list[Run]:
 
 def _forecast_over(posterior: Posterior, run: Run, unseen: Run | None, draws: int) -> Forecast:
     """The run and any later rows of it, at times that follow their own spacing finely enough for a smooth line."""
-    t, changes = run.t, {}
+    t = run.t
+    changes: dict[str, Any] = {}
     if unseen is not None and (later := unseen.take(unseen.t > run.t[-1])).t.size:
         t, inputs = np.append(run.t, later.t), np.vstack([run.inputs, later.inputs])
         changes["inputs"] = {name: (t, u) for name, u in zip(posterior.model.data.input_names, inputs.T, strict=True)}
+        if doses := {name: np.vstack([run.doses.get(name, pairs[:0]), pairs]) for name, pairs in later.doses.items()}:
+            changes["doses"] = {name: np.unique(pairs, axis=0) for name, pairs in doses.items()}
     t = np.unique(t)
     dense = np.interp(np.linspace(0, len(t) - 1, np.clip(4 * len(t), 300, 3000)), np.arange(len(t)), t)
     return posterior.predict(dense, run=run.label, draws=draws, **changes)
