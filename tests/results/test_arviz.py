@@ -48,11 +48,17 @@ def nuts_fit(decay_data):
 
 
 @pytest.fixture(scope="module")
+def stated_fit(decay_data, quick):
+    """No term is in doubt, and the noise has variables by column."""
+    return uq.fit(decay_data(), known=uq.Known(equations={"x": "-k*x"}), **quick, noise_correlation="infer")
+
+
+@pytest.fixture(scope="module")
 def old_fit():
     return uq.load(Path(__file__).parent / "saved" / "format_1.nc")
 
 
-@pytest.mark.parametrize("name", ["nuts_fit", "walk_fit", "field_fit", "old_fit"])
+@pytest.mark.parametrize("name", ["nuts_fit", "walk_fit", "field_fit", "stated_fit", "old_fit"])
 def test_everyday_calls(name, request):
     posterior = request.getfixturevalue(name)
     idata = handed_over(posterior)

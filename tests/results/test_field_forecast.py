@@ -35,6 +35,18 @@ def test_a_saved_fit_forecasts_and_plots_the_same(early_burgers, tmp_path):
     plt.close(figure)
 
 
+def test_a_held_out_field_is_drawn_on_the_users_axes(early_burgers):
+    later = burgers(np.linspace(6.1, 10, 14))
+    figure, axes = plt.subplots(2, 2)
+    assert early_burgers.predict(later.t, draws=5).plot(held_out=later, axes=axes) is figure
+    np.testing.assert_array_equal(axes[0, 0].collections[0].get_array(), later.values[0])
+    plt.close(figure)
+
+
+def test_running_out_of_steps_is_not_called_blowing_up(early_burgers):
+    assert "100% of the draws run out of steps" in repr(early_burgers.predict([0, 6], draws=2, max_steps=3))
+
+
 def test_noiseless_data_give_no_false_terms():
     assert_equations(uq.fit(burgers(), LIBRARY, method="gaussian").equations, BURGERS, 1e-3)
 

@@ -5,7 +5,7 @@ import numpy as np
 # A NaN with a mark in its spare bits, as R's NA is. The cause then travels with the values through any copy.
 _MARKED_BITS = np.int64(0x7FF8_0000_0000_0001)
 OUT_OF_STEPS = _MARKED_BITS.view(np.float64)
-STEPS_REMEDY = "Ask for a shorter span, or for more times within it"
+STEPS_REMEDY = "Ask for a shorter span"
 
 
 def out_of_steps(values: np.ndarray) -> np.ndarray:

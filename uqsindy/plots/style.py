@@ -88,7 +88,7 @@ class Sheet:
             for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
                 entries.setdefault(label, handle)
         if self._canvas is not None:
-            across = 2 if self._canvas.bbox.width < 5 * self.figure.dpi else 5
+            across = max(int(self._canvas.get_window_extent().width / self.figure.dpi / 1.5), 1)
             self._canvas.legend(
                 entries.values(), entries, loc="outside lower center", ncols=across, frameon=False, fontsize=9
             )

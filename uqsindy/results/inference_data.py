@@ -55,7 +55,7 @@ def inference_data(
 def upgraded(idata: xr.DataTree, model: Model) -> xr.DataTree:
     """The draws of a fit in format 1, as ArviZ needs them. They lack θ, so no `log_prior` can be had."""
     groups = {name: group.to_dataset() for name, group in idata.children.items()}
-    groups["posterior"]["included"] = groups["posterior"]["included"].astype(np.int8)
+    groups["posterior"]["included"] = groups["posterior"]["included"].astype(float)
     if model.process_noise:  # Its terms are one step ahead, and ArviZ would take them to leave one out.
         del groups["log_likelihood"]
     with np.errstate(all="ignore"):
@@ -74,7 +74,7 @@ def _names(model: Model) -> dict[str, Any]:
     names = {"term": basis.names, "equation": basis.states, "state": basis.states, "parameter": basis.parameters}
     names["run"] = [run.label for run in model.data.runs] if isinstance(model.data, Data) else []
     if model.choices.correlated or not isinstance(model.observation, Direct):
-        names["column"] = model.data.names
+        names["observed"] = model.data.names
     names["varying"] = list(model.choices.varying)
     return {dim: list(labels) for dim, labels in names.items() if len(labels)}
 
@@ -84,8 +84,8 @@ def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str
     values = model.space.unknowns.values(theta, switches)
     variables = {
         "xi": (("term", "equation"), values.xi),
-        # ArviZ takes quantiles of every variable, which booleans do not have.
-        "included": (("term", "equation"), _included(model, values.xi, switches).astype(np.int8)),
+        # ArviZ cannot summarise booleans, or draw integers that never vary.
+        "included": (("term", "equation"), _included(model, values.xi, switches).astype(float)),
         "sigma": _by_column(model, values.sigma),
     }
     if model.system is None:
@@ -95,8 +95,8 @@ def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str
     if model.process_noise and not model.basis.noise_terms:
         variables["process_noise"] = ("state",), values.process_noise
     if model.choices.correlated:
-        variables["noise_time"] = ("column",), values.correlation_time
-        variables["noise_share"] = ("column",), values.correlated_share
+        variables["noise_time"] = ("observed",), values.correlation_time
+        variables["noise_share"] = ("observed",), values.correlated_share
     variables |= population.variables(model, values)
     return {name: ((*_SAMPLE, *dims), np.array(array)) for name, (dims, array) in variables.items()}
 
@@ -104,7 +104,7 @@ def _unknowns(model: Model, theta: np.ndarray, switches: np.ndarray) -> dict[str
 def _by_column(model: Model, sigma: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
     """Where every column is a state, sigma goes by state, and is NaN for those that are not measured."""
     if not isinstance(model.observation, Direct):
-        return ("column",), sigma
+        return ("observed",), sigma
     unmeasured = np.full((*sigma.shape[:-1], len(model.basis.states) - sigma.shape[-1]), np.nan)
     return ("state",), np.concatenate([sigma, unmeasured], axis=-1)
 
@@ -132,7 +132,7 @@ def _posterior(density: Density, draws: Draws, rng: np.random.Generator) -> dict
         if model.process_noise:
             variables["x_end"] = by_run, x
         if model.choices.correlated:
-            variables["noise_end"] = (*_SAMPLE, "run", "column"), noise
+            variables["noise_end"] = (*_SAMPLE, "run", "observed"), noise
     return variables
 
 

@@ -54,7 +54,7 @@ class Law:
 
     def sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         quantile = self._family.isf if self._from_above else self._family.ppf
-        return quantile(rng.uniform(*sorted(self._ends), shape), *self._arguments)
+        return quantile(rng.uniform(self._ends.min(), self._ends.max(), shape), *self._arguments)
 
     def log_density(self, value: np.ndarray) -> np.ndarray:
         return self._family.logpdf(value, *self._arguments) - np.log(np.ptp(self._ends))

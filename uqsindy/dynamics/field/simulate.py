@@ -12,6 +12,7 @@ from ...library.expressions import symbols_in
 from ...library.field.library import FieldBasis
 from ...numerics.devices import simulating
 from ..arguments import output_times
+from ..failures import OUT_OF_STEPS
 from .domain import Domain
 from .inputs import InputTable, input_tables
 from .lines import Lines
@@ -117,8 +118,9 @@ def simulate_fields(
             setting = shared._replace(xi=coefficients[lines.terms], rates=rates, mixing=mixing)
             if noise is not None:
                 setting = setting._replace(edges=edges + domain.edge_errors(pinned, noise[0][draw], noise[1]))
-            path = np.array(solve(layout, setting, start[:, *lines.free], times, scales, rtol, longest, max_steps))
-            path[~np.isfinite(path).reshape(len(path), -1).all(axis=1)] = np.nan
+            solved = solve(layout, setting, start[:, *lines.free], times, scales, rtol, longest, max_steps)
+            path, exhausted = map(np.array, solved)
+            path[~np.isfinite(path).reshape(len(path), -1).all(axis=1)] = OUT_OF_STEPS if exhausted else np.nan
             result[draw, later] = path[wanted[:-1][later]][:, :, *whole_grid]
     return result
 

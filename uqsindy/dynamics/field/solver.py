@@ -183,7 +183,10 @@ class ExponentialRK4(diffrax.AbstractAdaptiveSolver):
 def solve(
     layout: Layout, setting: Setting, start: Any, t: Any, scales: Any, rtol: Any, longest: Any, max_steps: int
 ) -> Any:
-    """The fields (time, field, x[, y]) from the free points `start` at `t[0]`; not finite after a failure."""
+    """The fields (time, field, x[, y]) from the free points `start` at `t[0]`; not finite after a failure.
+
+    With them comes whether the steps ran out.
+    """
     size = scales.reshape(-1, *[1] * len(layout.pins))
     controller = diffrax.PIDController(
         rtol=0.0,
@@ -206,4 +209,5 @@ def solve(
         max_steps=max_steps,
         throw=False,
     )
-    return jax.vmap(lambda time, free: with_edges(time, free, setting, layout))(t, solution.ys)
+    path = jax.vmap(lambda time, free: with_edges(time, free, setting, layout))(t, solution.ys)
+    return path, solution.result == diffrax.RESULTS.max_steps_reached

@@ -56,9 +56,12 @@ def plot_fit(
         return posterior.predict(data.t).plot(prob, axes=axes)
     width = len(data.names if states is None else as_list(states))
     runs = _chosen_runs(data, run, max(PANELS_DRAWN // width, MOST_RUNS_WITH_EVERY_STATE))
-    later = [held_out and held_out_run(held_out, each.label, data.time_origin, len(data.runs) == 1) for each in runs]
-    if held_out is not None and not any(later):
-        raise DataError(f"held_out has none of the runs {listed([each.label for each in runs])}. Give it their labels.")
+    labels = [each.label for each in runs]
+    later: list[Run | None] = [None] * len(runs)
+    if held_out is not None:
+        later = [held_out_run(held_out, label, data.time_origin, len(data.runs) == 1) for label in labels]
+        if not any(later):
+            raise DataError(f"held_out has none of the runs {listed(labels)}. Give it their labels.")
     one_step = posterior.model.process_noise and held_out is None and states is None
     if states is None and len(runs) > MOST_RUNS_WITH_EVERY_STATE:
         states = data.names
@@ -68,7 +71,8 @@ def plot_fit(
             series, note = _one_step_series(posterior, each, prob), ""
         else:
             forecast = _forecast_over(posterior, each, unseen, FIT_DRAWS)
-            series, note = series_of(forecast, prob, unseen and held_out), forecast._failure_note()
+            series = series_of(forecast, prob, held_out if unseen else None)
+            note = forecast._failure_note(forecast._filtered_until())
         if states is not None:
             series = [series[position(name, [one.name for one in series], "state")] for name in as_list(states)]
         place = f" ({data.runs.index(each) + 1} of {len(data.runs)})" * (len(runs) < len(data.runs))

@@ -28,7 +28,7 @@ _LONG_GAP = 4  # No curve is drawn across an interval that is this many times as
 def series_of(forecast: Forecast, prob: float, held_out: Data | None) -> list[Series]:
     """A panel for each state."""
     t, curves = _curves(forecast, prob)
-    if (past := forecast.filtered) is not None and t[0] < past.draws["time"].values[-1] <= t[-1]:
+    if (past := forecast.filtered) is not None and np.isfinite(forecast._filtered_until()):
         _follow_the_record(t, curves, forecast.draws.indexes["state"], past, prob)
     unseen = None if held_out is None else _unseen(forecast, held_out)
 

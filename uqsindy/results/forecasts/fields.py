@@ -11,6 +11,7 @@ from ...dynamics.arguments import output_times
 from ...dynamics.field.domain import Domain
 from ...dynamics.field.inputs import input_tables
 from ...dynamics.field.simulate import MAX_OUTPUT, check_output, simulate_fields
+from ...errors import DataError
 from ..draws import thin
 from .forecast import Forecast
 from .measuring import add_noise
@@ -29,15 +30,20 @@ class FieldForecast(Forecast):
     def _share_outside(self) -> np.ndarray:
         return outside_field(self._field, self.draws)
 
-    def plot(self, prob: float = 0.9, *, axes: Any = None, time: float | None = None) -> Any:
+    def plot(self, prob: float = 0.9, *, axes: Any = None, held_out: Any = None, time: float | None = None) -> Any:
         """Draw each field's data, median and residual, and its band along x at `time`.
 
         By default `time` is the last one with data, or the last of all. In two dimensions the maps are at
-        that time too, and the band is along the middle of y. `axes` are four for each field.
+        that time too, and the band is along the middle of y. `axes` are four for each field. A `held_out`
+        Field on the same grid serves as data at the times that the fit has not seen.
         """
         from ...plots.fields import FieldPanels, plot_fields
 
-        t, data = self.draws["time"].values, self._observed_at_forecast_times()
+        t, data = self.draws["time"].values, self._at_forecast_times(self.observed)
+        if held_out is not None:
+            if not isinstance(held_out, Field) or held_out.to_xarray().shape[1:] != data.shape[1:]:
+                raise DataError("held_out must be a Field with the fit's fields and grid. Cut it in time only.")
+            data = np.where(np.isnan(data), self._at_forecast_times(held_out.to_xarray()), data)
         seen = np.flatnonzero(np.isfinite(data.reshape(len(t), -1)).any(axis=1))
         index = int(np.abs(t - time).argmin()) if time is not None else seen[-1] if seen.size else len(t) - 1
         moment = Forecast(self.draws[:, [index]], lambda: self.measurements[:, [index]])
@@ -49,11 +55,11 @@ class FieldForecast(Forecast):
         ]
         return plot_fields(panels, t, grids, int(index), prob, self._caveats(), axes)
 
-    def _observed_at_forecast_times(self) -> np.ndarray:
-        if self.observed is None:
+    def _at_forecast_times(self, observed: xr.DataArray | None) -> np.ndarray:
+        if observed is None:
             return np.full(self.draws.shape[1:], np.nan)
-        step = np.diff(self.observed["time"].values).min()
-        return self.observed.reindex(time=self.draws["time"].values, method="nearest", tolerance=0.1 * step).values
+        step = np.diff(observed["time"].values).min()
+        return observed.reindex(time=self.draws["time"].values, method="nearest", tolerance=0.1 * step).values
 
 
 def predict_field(

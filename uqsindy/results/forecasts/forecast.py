@@ -190,20 +190,26 @@ class Forecast:
         )
 
     def _caveats(self) -> str:
-        return "; ".join(filter(None, [self._failure_note(), self._region_note()]))
+        return "; ".join(filter(None, [self._failure_note(self._filtered_until()), self._region_note()]))
 
     def _region_note(self) -> str:
         if (time := self.leaves_data_at) is None:
             return ""
         return f"leaves the region that the data visited at {self.time_name} = {self._shown(time)}"
 
-    def _failure_note(self) -> str:
+    def _filtered_until(self) -> float:
+        """The record's end if the forecast spans it, so that its plot shows the filter up to there."""
+        t, end = self.draws["time"].values, -np.inf if self.filtered is None else self.filtered.draws["time"].values[-1]
+        return end if t.min() < end <= t.max() else -np.inf
+
+    def _failure_note(self, since: float = -np.inf) -> str:
         if not self.failed:
             return ""
-        exhausted = out_of_steps(self.draws.values).reshape(len(self.draws), -1).any(axis=1)
+        exhausted = np.asarray(out_of_steps(self.draws.values).reshape(len(self.draws), -1).any(axis=1))
+        failed = self._blown_up & (self.draws["time"].values >= since)
         notes = []
         for chosen, what, remedy in ((~exhausted, "blow up", ""), (exhausted, "run out of steps", f". {STEPS_REMEDY}")):
-            if (lost := self._blown_up & chosen[:, None]).any():
+            if (lost := failed & chosen[:, None]).any():
                 share, first = 100 * lost.any(axis=1).mean(), self.draws["time"].values[lost.any(axis=0)].min()
                 notes.append(
                     f"{share:.3g}% of the draws {what}, the first by {self.time_name} = {self._shown(first)}{remedy}"
