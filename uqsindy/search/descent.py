@@ -8,6 +8,7 @@ import numpy as np
 
 from ..model.grid import Grid
 from ..model.model import Model
+from .coordinates import Guess
 from .shooting import Level, Shooting
 from .smoother import Estimate, Smoother
 
@@ -57,15 +58,25 @@ def excerpt(model: Model) -> Grid:
     return grid.take(np.concatenate(pieces), np.repeat(np.arange(count), list(map(len, pieces))))
 
 
-def search(shooting: Shooting, guesses: Sequence[np.ndarray]) -> list[Stage]:
-    """Descend from loose defects to the nearly exact ODE, starting from no terms, all terms and `guesses` at Ξ."""
+def search(shooting: Shooting, guesses: Sequence[np.ndarray], fits: Sequence[Guess] = ()) -> list[Stage]:
+    """Descend from loose defects to the nearly exact ODE, starting from no terms, all terms and `guesses` at Ξ.
+
+    `fits` are known to be good, best first. They join at every level, and spare the search for inner parameters.
+    """
     level, path = shooting.first_level(), shooting.rough_path()
-    pool = _starts(shooting, shooting.smoother(level, path, True), path, guesses)
+    thetas = [shooting.coordinates.of_guess(fit) for fit in fits]
+    pool = [] if fits else _starts(shooting, shooting.smoother(level, path, True), path, guesses)
     stages: list[Stage] = []
     for _ in range(_MOST_STAGES):
         ratio = level.ratio.max()
         smoother = shooting.smoother(level, path, robust=ratio > _GAUSSIAN_RATIO)
-        if stages and ratio <= RELEASE_RATIO < stages[-1].level.ratio.max() and shooting.model.basis.parameters:
+        if fits:
+            required = smoother.prior.probability == 1
+            pool += [
+                Estimate(path, each, required | (each != 0))
+                for each in thetas[: 1 if ratio > _GAUSSIAN_RATIO else None]
+            ]
+        elif stages and ratio <= RELEASE_RATIO < stages[-1].level.ratio.max() and shooting.model.basis.parameters:
             # A weak term is dropped while defects are loose, and its inner parameters are lost with it.
             pool += _starts(shooting, smoother, path, [])
         estimates = improve(smoother, pool)

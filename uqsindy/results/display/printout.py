@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...data.runs import input_rules
 from ...dynamics.notation import number
+from ...library.expressions import symbols_in
 from ..tables import declared_terms, scalars, statistics
 from .sections import Probability, Row, Section, estimate
 
@@ -39,7 +41,7 @@ DIAGNOSTICS = {
 
 def sections(posterior: Posterior) -> list[Section]:
     """The print-out, in the order in which a reader needs it."""
-    found = [_best_model, _terms, _shared, _between_runs, _rivals, _other_unknowns, _verdict]
+    found = [_best_model, _terms, _shared, _between_runs, _rivals, _library, _other_unknowns, _verdict]
     return [section for build in found if (section := build(posterior)) is not None]
 
 
@@ -132,14 +134,19 @@ def _describe_change(posterior: Posterior, support: np.ndarray) -> str:
     return textwrap.shorten("; ".join(changes), CHANGE_WIDTH, placeholder=" ...")
 
 
+def _library(posterior: Posterior) -> Section | None:
+    note = posterior.idata.attrs.get("library")
+    return Section("Library", paragraphs=[note]) if note else None
+
+
 def _other_unknowns(posterior: Posterior) -> Section:
     sample = posterior.sample
-    kinds = {"parameters": "{}", "sigma": "noise sigma of {}", "process_noise": "process noise of {}"}
+    kinds = {"sigma": "noise sigma of {}", "process_noise": "process noise of {}"}
     kinds |= {"noise_time": "correlation time of the noise of {}", "noise_share": "correlated share of the noise of {}"}
     runs = sample.sizes.get("run", 0)
     if runs <= RUNS_SHOWN:
         kinds["x0"] = "start of {1}" if runs == 1 else "start of {1} in run {0}"
-    rows: list[Row] = [["quantity", "mean, all models", f"{PROB:.0%} interval"]]
+    rows: list[Row] = [["quantity", "mean, all models", f"{PROB:.0%} interval"], *_inner_parameters(posterior)]
     for variable, label in kinds.items():
         rows += [[label.format(*names), *_estimate_of(values)] for names, values in scalars(sample, variable)]
     title = "Noise and starts" if 0 < runs <= RUNS_SHOWN else "Noise"
@@ -148,6 +155,17 @@ def _other_unknowns(posterior: Posterior) -> Section:
         paragraphs=[*_errors(posterior), *input_rules(posterior.model.data)],
         table=rows,
     )
+
+
+def _inner_parameters(posterior: Posterior) -> Iterator[Row]:
+    """Each over the draws in which it acts. In the others it only repeats its prior."""
+    basis, included = posterior.model.basis, posterior.sample["included"].values.any(axis=-1)
+    for (name,), values in scalars(posterior.sample, "parameters"):
+        acts = included[..., [name in symbols_in(term) for term in basis.terms]].any(axis=-1)
+        if acts.all() or any(name in symbols_in(each) for each in basis.observed.values()):
+            yield [name, *_estimate_of(values)]
+        elif acts.any():
+            yield [f"{name}, if present", *_estimate_of(values[acts])]
 
 
 def _errors(posterior: Posterior) -> list[str]:

@@ -123,10 +123,9 @@ class Trials:
     def _refit_variation(self, trial: Trial) -> bool:
         """Runs that seemed to differ may only have lacked a term, and a better fit may show that they do differ."""
         may_vary, before = self._may_vary(len(trial.estimate.theta)), self.level.variation
-        if len(self.shooting.grid.runs) > 1 and may_vary.any():
-            found = differences(self.smoother(trial.added, trial.estimate.path), trial.estimate, may_vary)
-            differ = found.probability > 0.5 or self.shooting.model.statement.varying != "auto"
-            self.level = replace(self.level, variation=found.share if differ and found.probability else 0.0)
+        if found := differences(self.smoother(trial.added, trial.estimate.path), trial.estimate, may_vary):
+            differ = found.likely or self.shooting.model.statement.varying != "auto"
+            self.level = replace(self.level, variation=found.share if differ else 0.0)
         return self.level.variation != before
 
     def _flow(self, added: Sequence[Added], steps: int) -> TrialFlow:
