@@ -22,6 +22,7 @@ from ..results.checks.verdicts import verdicts
 from ..results.filtered import filtered_states
 from ..results.inference_data import inference_data
 from ..results.mixture import mixed
+from ..results.modes import mode_notes
 from ..results.posterior import Posterior
 
 METHODS = ("nuts", "svi", "gaussian")
@@ -82,7 +83,7 @@ def posterior_of(
         findings = verdicts(leader.density, leader.draws, trees[0], settled, leader.solver_error)
     if leader.draws.failure:
         warnings.warn(leader.draws.failure, ConvergenceWarning, stacklevel=3)
-    return Posterior(
+    posterior = Posterior(
         leader.density.model,
         mixed(trees, rng),
         notes=[finding.text for finding in findings],
@@ -90,6 +91,8 @@ def posterior_of(
         rivals=[part.density.model for part in others],
         considered=settled.considered,
     )
+    posterior.notes += mode_notes(posterior.modes())
+    return posterior
 
 
 def check_sampling(method: str, guide: str | None, seed: int, chains: int, draws: int | None) -> None:

@@ -71,9 +71,10 @@ def _time_constants(density: Density, theta: np.ndarray, switches: np.ndarray, c
     picked = np.linspace(0, len(theta) - 1, count).astype(int)
     (states,) = density.outputs(theta[picked], switches[picked], "states")
     values = density.space.unknowns.values(theta[picked], switches[picked])
+    laws = density.space.unknowns.law_by_run(np, values) or (values.xi, values.parameters)
     spans = [
         np.abs(eigenvalues(model.basis, grid, x, xi, inner)).max(axis=1)
-        for x, xi, inner in zip(states, values.xi, values.parameters, strict=True)
+        for x, xi, inner in zip(states, *laws, strict=True)
         if np.isfinite(x).all()
     ]
     middle, edge = np.quantile(spans or [0 * grid.t], [0.5, 0.98], axis=0)

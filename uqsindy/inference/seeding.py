@@ -14,6 +14,8 @@ MOST_STEPS = 1024
 _MILD_GROWTH, _CHAOTIC_GROWTH, _FEW_ROWS = 30.0, 1e4, 500
 # The misfit of a chart that is accepted outright, and the one that is accepted where chaos cannot be to blame.
 _SLIGHT_MISFIT, _BEARABLE_MISFIT = 2.0, 25.0
+# As a share of the measurement noise in a row.
+_SLACK = 0.01
 # Fits that trail the best by more nats than this are no starts.
 _TRAILING = 12.0
 # Where a fit shows no spread between runs, a chart starts from this share of a typical one.
@@ -94,7 +96,7 @@ def widen(atlas: Atlas) -> Atlas:
 
 def is_chaotic(fit: NoiseFit) -> bool:
     """Whether it is hopeless to follow the record by one solve. Linear equations magnify their start without chaos."""
-    if fit.error_model.disturbed or len(fit.shooting.grid.t) < _FEW_ROWS:
+    if fit.shooting.model.process_noise or len(fit.shooting.grid.t) < _FEW_ROWS:
         return False
     nonlinear = fit.shooting.xi(fit.stage.level, fit.best)[fit.shooting.model.basis.degrees > 1].any()
     return bool(nonlinear) and _growth(fit) > _CHAOTIC_GROWTH
@@ -102,11 +104,17 @@ def is_chaotic(fit: NoiseFit) -> bool:
 
 def is_too_sensitive(seeds: Seeds, atlas: Atlas) -> bool:
     """Whether an exact ODE has lost the record, or lies on a ridge that is too thin to chart."""
-    if seeds.fit.error_model.disturbed:
+    if atlas.density.model.process_noise:
         return False
     if not seeds.is_followed_by(atlas):
         return True
     return atlas.misfit > (_SLIGHT_MISFIT if _growth(seeds.fit) > _MILD_GROWTH else _BEARABLE_MISFIT)
+
+
+def slack(fit: NoiseFit) -> np.ndarray:
+    """A process noise that is far below the measurement noise, yet lets a filter follow a chaotic record."""
+    shooting, (level, (best, *_)) = fit.shooting, fit.stage
+    return _SLACK * np.median(shooting.noise_sd(best.path, level.sigma), axis=0) / np.sqrt(shooting.grid.typical_step)
 
 
 def _growth(fit: NoiseFit) -> float:

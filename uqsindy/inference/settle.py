@@ -1,5 +1,6 @@
 """From a statement to the models that are sampled. Every choice that needs a fit is made here."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ from ..search.descent import Stage, close, excerpt, over_whole_record, search
 from ..search.noise_fit import NoiseFit
 from ..search.population import SHARES, typical
 from ..search.rescaling import widening, with_laplace_scale
-from ..search.screening import Screened, fit_background, screen, with_process_noise
+from ..search.screening import Screened, fit_background, screen
 from ..search.shooting import Shooting
+from ..search.smooth_errors import floor_for_smooth_errors
 from .charts.atlas import Atlas
 from .density import Density
-from .seeding import Seeds, is_chaotic, is_too_sensitive, run_values, widen
+from .seeding import Seeds, is_chaotic, is_too_sensitive, run_values, slack, widen
 
 # Each error model that is sampled must be compiled. The best of each kind needs this rough probability, and a
 # further family of the same kind, which changes the answer far less, needs the second.
@@ -30,16 +32,17 @@ _MOST_SEARCHES = 4
 
 
 class Searched(NamedTuple):
-    """The last search, and the error models as screened on it, best first.
-
-    Attributes:
-        process_gain: The log evidence that loose defects gained over the exact ODE.
-    """
+    """The last search, and the error models as screened on it, best first."""
 
     shooting: Shooting
     stages: list[Stage]
+    closed: Stage
     screened: list[Screened]
-    process_gain: float
+
+    @property
+    def process_gain(self) -> float:
+        """The log evidence that loose defects gained over the exact ODE."""
+        return max(stage.evidence for stage in self.stages) - self.closed.evidence
 
 
 class Rival(NamedTuple):
@@ -54,13 +57,11 @@ class Settled(NamedTuple):
     """The error models to sample, the likeliest first.
 
     Attributes:
-        considered: All that were open.
-        chaos: Whether process noise stands in for an exact ODE that cannot be followed.
+        considered: All that were open to the data.
     """
 
     rivals: list[Rival]
     considered: tuple[ErrorModel, ...]
-    chaos: bool = False
     process_gain: float = 0.0
 
 
@@ -70,12 +71,16 @@ def settle(model: Model, open_ended: bool, rng: np.random.Generator) -> Settled:
     If `open_ended`, the data settle what the statement leaves open. If not, the model changes in its solver alone.
     """
     if model.system is not None:
-        return Settled([Rival(_chart_system(model, open_ended, rng), 0.0)], (ErrorModel.of(model.choices),))
+        return Settled([Rival(_chart_system(model, open_ended, rng), 0.0)], ())
     return charted(model, open_ended, searched(model, open_ended), rng)
 
 
 def _open_to(model: Model, open_ended: bool) -> dict[ErrorModel, float]:
-    return prior_probabilities(model.statement) if open_ended else {ErrorModel.of(model.choices): 1.0}
+    if not open_ended:
+        return {ErrorModel(model.noise, model.process_noise, model.choices.correlated): 1.0}
+    if model.choices.noise_floor:  # A floor is for white noise, and the others would slip under it.
+        return prior_probabilities(replace(model.statement, noise="normal", noise_correlation="off"))
+    return prior_probabilities(model.statement)
 
 
 def searched(model: Model, open_ended: bool) -> Searched:
@@ -110,7 +115,7 @@ def searched(model: Model, open_ended: bool) -> Searched:
         whole, stage = over_whole_record(leader.shooting, leader.stage)
         kinds = {each: chance for each, chance in priors.items() if each.noise == leader.error_model.noise}
         screened = screen(whole, stage, stage, kinds, screened[0].log_prior - np.log(priors[leader.error_model]))
-    return Searched(shooting, stages, screened, loosest.evidence - closed.evidence)
+    return Searched(shooting, stages, closed, screened)
 
 
 def _rescaled(shooting: Shooting, best: Stage, last: Stage) -> Model | None:
@@ -129,35 +134,32 @@ def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Gene
     """The first charts of the error models that hold weight."""
     leader = found.screened[0].fit
     xi = leader.shooting.xi(leader.stage.level, leader.best)
+    if open_ended and not found.shooting.model.choices.noise_floor:
+        if floor := floor_for_smooth_errors(found.shooting, found.closed, xi):
+            floored = found.shooting.model.with_choices(noise="normal", noise_floor=floor)
+            return charted(asked, open_ended, searched(floored, open_ended), rng)
     may_disturb, between_runs = open_ended and asked.statement.allows_process_noise, _between_runs(leader)
 
-    def seeds_of(each: Screened) -> Seeds:
+    def seeds_of(each: Screened, chaos: bool) -> Seeds:
         own = each.fit.shooting.model.with_prior(asked.prior).with_choices(**between_runs)
+        own = own.with_choices(disturbed=True, slack=slack(each.fit)) if chaos else own
         return Seeds(each.fit, with_laplace_scale(own, xi) if open_ended else asked)
 
-    def stand_in(each: Screened) -> Seeds:
-        twin = each.error_model._replace(disturbed=True)
-        known = (other for other in found.screened if other.error_model == twin)
-        return seeds_of(next(known, None) or with_process_noise(each))
-
-    chosen = _worth_sampling(found.screened)
-    hopeless = [may_disturb and is_chaotic(each.fit) for each, _ in chosen]
+    chosen, rivals = _worth_sampling(found.screened), []
     # All are made before any is used, so that they compile side by side.
-    seeds = [stand_in(each) if lost else seeds_of(each) for (each, _), lost in zip(chosen, hopeless, strict=True)]
-    rivals: dict[ErrorModel, Rival] = {}
-    chaos = hopeless[0]
+    seeds = [seeds_of(each, may_disturb and is_chaotic(each.fit)) for each, _ in chosen]
     for (each, share), own in zip(chosen, seeds, strict=True):
         atlas = own.atlas(share, rng)
         if may_disturb and is_too_sensitive(own, atlas):
-            twin = stand_in(each).atlas(share, rng)
-            if twin.supports and (not own.is_followed_by(atlas) or twin.misfit < 0.6 * atlas.misfit):
-                atlas, chaos = twin, chaos or not rivals
+            # The stand-in is another model, so it must make the ridge clearly easier to chart.
+            loose = seeds_of(each, chaos=True).atlas(share, rng)
+            if loose.supports and (not own.is_followed_by(atlas) or loose.misfit < 0.6 * atlas.misfit):
+                atlas = loose
         if atlas.supports:
-            rivals.setdefault(ErrorModel.of(atlas.density.model.choices), Rival(widen(atlas), each.log_prior, share))
+            rivals.append(Rival(widen(atlas), each.log_prior, share))
     if not rivals:
         atlas.require_fit()
-    considered = tuple(dict.fromkeys([*_open_to(asked, open_ended), *rivals]))
-    return Settled(list(rivals.values()), considered, chaos, found.process_gain)
+    return Settled(rivals, tuple(prior_probabilities(asked.statement)) if open_ended else (), found.process_gain)
 
 
 def _between_runs(fit: NoiseFit) -> dict[str, Any]:

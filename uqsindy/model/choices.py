@@ -31,6 +31,8 @@ class Choices:
         widening: For each equation, the factor by which its default prior scales were widened.
         featureless: True for a state that looks like white noise. Its terms get low prior odds.
         correlated: Whether the measurement noise is correlated in time.
+        slack: The fixed process noise of each state, where it only stands in for an exact ODE under chaos.
+        noise_floor: The least sigma as a share of the data's spread, where their errors are smooth.
         varying: The unknowns that may differ between runs, each with its typical size, or 0 if none is known.
         differences: Where the runs seem identical, each unknown's (2, trial): sds between runs, and their chances.
     """
@@ -43,6 +45,8 @@ class Choices:
     widening: np.ndarray
     featureless: np.ndarray
     correlated: bool = False
+    slack: np.ndarray | None = None
+    noise_floor: float = 0.0
     varying: Mapping[str, float] = field(default_factory=dict)
     differences: Mapping[str, np.ndarray] = field(default_factory=dict)
 

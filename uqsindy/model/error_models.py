@@ -16,7 +16,7 @@ class ErrorModel(NamedTuple):
 
     @classmethod
     def of(cls, choices: Choices) -> "ErrorModel":
-        return cls(choices.noise, choices.disturbed, choices.correlated)
+        return cls(choices.noise, choices.disturbed and choices.slack is None, choices.correlated)
 
     @property
     def kind(self) -> tuple[bool, bool]:

@@ -80,7 +80,8 @@ def mode_notes(table: pd.DataFrame) -> list[str]:
     """What to say of several modes."""
     if len(table) == 1:
         return []
-    shown = table.columns[1:4]
+    names = table.columns[1:]
+    shown = ([name for name in names if name.isidentifier()] or list(names))[:3]
     answers = [
         f"{', '.join(f'{name} = {row[name]:.3g}' for name in shown)} (probability {row['probability']:.2f})"
         for _, row in table.iterrows()

@@ -21,6 +21,7 @@ from . import mixture, population, storage, tables
 from .display import figures, printout, sections
 from .draws import Ranking, pooled, rank_models
 from .forecasts.forecast import Forecast
+from .modes import Modes
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -65,9 +66,13 @@ class Posterior:
         return rank_models(pooled(self.sample["included"]))
 
     @cached_property
+    def _modes(self) -> Modes:
+        return Modes.among(self.sample, self.ranking.rank_of_draw == 0)
+
+    @cached_property
     def equations(self) -> Equations:
-        """The most probable model, with the means of the draws that hold exactly its terms."""
-        chosen = self.ranking.rank_of_draw == 0
+        """The most probable model, with the means of the draws that hold exactly its terms, in their first mode."""
+        chosen = np.flatnonzero(self.ranking.rank_of_draw == 0)[self._modes.rows[0]]
         xi = np.where(self.ranking.supports[0], pooled(self.sample["xi"])[chosen].mean(axis=0), 0.0)
         inner = pooled(self.sample["parameters"])[chosen].mean(axis=0) if "parameters" in self.sample else None
         return Equations(self.model.basis, xi, inner, data=self.model.data)
@@ -87,6 +92,13 @@ class Posterior:
     def models(self, top: int | None = None) -> pd.DataFrame:
         """The models among the draws, ranked: probability, number of terms, and each equation's terms."""
         return tables.model_table(self.ranking, list(self.model.basis.names), self.left_sides, top)
+
+    def modes(self) -> pd.DataFrame:
+        """The separate answers that the most probable set of terms allows. Usually there is one.
+
+        Each row has its probability given those terms, and the median of every unknown in which the rows differ.
+        """
+        return self._modes.table.copy()
 
     def error_models(self) -> pd.DataFrame:
         """The probability of each account of the errors, most probable first.

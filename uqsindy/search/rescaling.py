@@ -6,14 +6,14 @@ from ..model.model import Model
 from ..model.priors.stated import Laplace, SpikeSlab
 
 
-def _effects(model: Model, xi: np.ndarray) -> np.ndarray:
+def effects(model: Model, xi: np.ndarray) -> np.ndarray:
     """The share of its equation's rate that each fitted term supplies, beyond any fixed part."""
     return np.abs(xi - model.structure.offset.reshape(xi.shape)) / (model.scales.effect * model.choices.widening)
 
 
 def widening(model: Model, xi: np.ndarray) -> np.ndarray:
     """Terms that nearly cancel, as in a stiff system, can each be far larger than their equation's rate."""
-    largest = _effects(model, xi).max(axis=0) / SpikeSlab.default_scale
+    largest = effects(model, xi).max(axis=0) / SpikeSlab.default_scale
     return np.where((largest > 3) & (getattr(model.prior, "scale", None) is None), largest / 2, 1.0)
 
 
@@ -22,5 +22,5 @@ def with_laplace_scale(model: Model, xi: np.ndarray) -> Model:
     free = model.structure.matrix.any(axis=1)
     if not isinstance(model.prior, Laplace) or not free.any():
         return model
-    mean_effect = max(_effects(model, xi).ravel()[free].mean(), 0.1)
+    mean_effect = max(effects(model, xi).ravel()[free].mean(), 0.1)
     return model.with_choices(widening=model.choices.widening * mean_effect / Laplace.default_scale)

@@ -53,7 +53,7 @@ def screen(
     for error_model in own[1:]:
         rivals.add(_first_fit(shooting, closed, loosest, error_model), log_share)
 
-    # The other families are tried with the best kind of error, and with each kind that they might then win with.
+    # The other families are tried with each kind of error that is within reach, or that they might bring there.
     by_kind = {each.error_model.kind: each for each in rivals.ranked()}
     gains: dict[str, float] = {}
     for kind, source in by_kind.items():
@@ -61,7 +61,7 @@ def screen(
             hope = source.log_weight + gains.get(error_model.noise, np.inf) > rivals.ranked()[0].log_weight - _REACH
             if error_model.kind == kind and error_model not in own and (hope or not any(kind)):
                 gain = rivals.add(*_in_family(source.fit, error_model.noise)).log_weight - source.log_weight
-                gains[error_model.noise] = np.fmax(gains.get(error_model.noise, -np.inf), gain)
+                gains[error_model.noise] = np.fmax(gains.get(error_model.noise, 0.0), gain)
     return rivals.ranked()
 
 
@@ -91,15 +91,6 @@ class _Rivals:
         if new.log_weight > best - _REACH and len(self._priors) > 1:
             fit.count_neighbours()
         return new
-
-
-def with_process_noise(exact: Screened) -> Screened:
-    """The same error model with a slight process noise, which lets a filter follow chaos."""
-    origin, stage = exact.fit.shooting, exact.fit.stage
-    shooting = Shooting(origin.model.with_choices(disturbed=True), origin.grid)
-    fit = NoiseFit(shooting, stage, process_noise=_first_kicks(shooting, stage), **exact.fit.scales)
-    fit.tune(singly=False)
-    return Screened(fit, exact.log_prior)
 
 
 def _first_fit(shooting: Shooting, closed: Stage, loosest: Stage, error_model: ErrorModel) -> NoiseFit:

@@ -18,6 +18,8 @@ from .flow import Flow, eigenvalues
 from .population import PopulationSmoother, differences
 from .smoother import Anchors, Estimate, Smoother
 
+_STABILITY_MARGIN = 1.4
+
 
 @dataclass(frozen=True, eq=False)
 class Level:
@@ -144,7 +146,7 @@ class Shooting:
         """The noise that best explains a fit's residuals, corrected for what the fit has absorbed."""
         data, counts = self.data, self.data.measured.sum(axis=0)
         loc = self.coordinates.loc(data, estimate.path, estimate.by_run)
-        least = self.noise.least_sigma * self._units
+        least = max(self.noise.least_sigma, self.model.choices.noise_floor) * self._units
         sigma = np.sqrt(least * self._units)
         for reach in (7.0, 1.2, 0.2):
             trials = np.maximum(sigma * np.exp(np.linspace(-reach, reach, 13))[:, None], least)
@@ -166,8 +168,7 @@ class Shooting:
         stable_steps = -decays.real.min(axis=1, initial=0) / 3
         stiff = bool(stable_steps.mean() > (5 if level.stiff else 15) or stable_steps.max() > most)
         tolerance = share * self.noise_sd(estimate.path, level.sigma)
-        return replace(
-            level,
-            stiff=stiff,
-            steps=self.flow(stiff).steps_for(estimate.path, estimate.by_run, level.steps, tolerance, most),
-        )
+        steps = self.flow(stiff).steps_for(estimate.path, estimate.by_run, level.steps, tolerance, most)
+        # A state that has died away hides an unstable step from the error estimate, until the fit moves a little.
+        least = 0 if stiff else np.minimum(np.ceil(_STABILITY_MARGIN * stable_steps), most).astype(int)
+        return replace(level, stiff=stiff, steps=np.maximum(steps, least))

@@ -31,7 +31,7 @@ def of_regression(statement: Statement, system: Any) -> Block:
     """sigma for a weak or strong system, about what its sparse solution leaves."""
     left = rms(system.target - np.einsum("erk,ke->er", system.design, system.guess), 1)
     unit = np.maximum(left, 1e-9 * rms(system.target, 1)) / _SIGMA_SHARE
-    return _sigma(statement, Family(), np.zeros(len(left)), unit, np.ones(len(left), bool))
+    return _sigma(statement, Family.least_sigma, np.zeros(len(left)), unit, np.ones(len(left), bool))
 
 
 def _measurement_sigma(statement: Statement, choices: Choices) -> Block:
@@ -39,13 +39,13 @@ def _measurement_sigma(statement: Statement, choices: Choices) -> Block:
     unit = np.array([noise.sigma_unit(y) for y in grid.readings.T])
     errors = np.where(np.isnan(grid.readings), np.nan, np.nan_to_num(grid.errors * noise.link_slope(grid.readings)))
     free = (errors == 0).any(axis=0)
-    return _sigma(statement, noise, np.where(free, 0, rms(errors, 0)), unit, free)
+    return _sigma(statement, max(noise.least_sigma, choices.noise_floor), np.where(free, 0, rms(errors, 0)), unit, free)
 
 
-def _sigma(statement: Statement, noise: Family, known: np.ndarray, unit: np.ndarray, free: np.ndarray) -> Block:
+def _sigma(statement: Statement, least: float, known: np.ndarray, unit: np.ndarray, free: np.ndarray) -> Block:
     names = statement.data.names
     default = np.flatnonzero(free & np.array([name not in statement.sigma_prior for name in names]))
-    floor = noise.least_sigma * unit[default]
+    floor = least * unit[default]
     site = Site("noise", np.log(_SIGMA_SHARE * unit[default]), np.full(len(default), _SIGMA_SPREAD), floor)
     return Block.of(known, [(site, default), *stated_sites("noise", names, statement.sigma_prior, free, (1,))])
 
@@ -54,6 +54,8 @@ def _process_noise(statement: Statement, scales: Scales, choices: Choices) -> Bl
     if isinstance(statement.process_noise, np.ndarray):
         return Block.of(statement.process_noise, [])
     free = np.flatnonzero(statement.open_equations & ~np.isin(statement.basis.states, statement.basis.accumulators))
+    if choices.slack is not None:
+        return Block.of(choices.slack * np.isin(range(len(choices.slack)), free), [])
     spread = link_spread(statement.grid, scales, FAMILIES[choices.noise])
     centre = _PROCESS_SHARE * spread * np.sqrt(scales.rate / scales.spread)
     site = Site("process", np.log(centre[free]), np.full(len(free), _PROCESS_SPREAD), np.zeros(len(free)))

@@ -9,6 +9,8 @@ from scipy.special import chdtrc
 from ...inference.accuracy import TOLERANCE
 from ...inference.charts.laplace import fit_mode
 from ...inference.settle import Settled
+from ...model.choices import direct_columns
+from ...model.error_models import ErrorModel
 from ...model.scales import autocorrelation_test, rms
 from .finding import SIGNIFICANCE, Finding, listed
 from .record import FitRecord
@@ -16,8 +18,14 @@ from .record import FitRecord
 # Model error that moves a state by this share of its spread, while it crosses that spread, is a misfit.
 _LARGE_ERROR = 0.05
 _DOMINANT_ERROR = 0.25
+# Under an exact ODE no kicks take the error up, and it shows in the noise at about a tenth of that size.
+_AS_PROCESS_ERROR = 10.0
+# The gains in log evidence from process noise that are worth a note, and that show a misfit.
+_NOTABLE_GAIN, _DECISIVE_GAIN = 10.0, 30.0
 # A random walk gives the terms this gain in log evidence less than once in twenty times.
 _CLEAR_GAIN = 3.0
+# Fewer counts than this may well rise in turn by chance.
+_LONG_TOTAL = 10
 
 
 def no_dynamics(fit: FitRecord) -> Iterator[Finding]:
@@ -79,44 +87,52 @@ def _gain_from_terms(fit: FitRecord) -> float:
 
 
 def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
-    width = fit.residuals.shape[1]
+    model, names = fit.model, np.array(fit.model.data.names)
     patterned = np.array([_patterned(fit, column) for column in fit.residuals.T])
-    if fit.model.process_noise:
-        error = _process_error(fit)
-        error = np.maximum(error[:width], error[width:].max(initial=0))
+    if ErrorModel.of(model.choices).disturbed:
+        by_state, direct = _process_error(fit), direct_columns(model.basis)
+        error = np.full(len(names), by_state.max())
+        error[direct] = np.maximum(by_state[: len(direct)], by_state[len(direct) :].max(initial=0))
     else:
-        error = np.median(fit.sd, axis=0) / fit.spread[:width] * 10
-        patterned |= (_barred_gain(settled) > 30) & (error == error.max())
-    names = np.array(fit.model.basis.states[:width])
+        sd = np.median(fit.data.sd(np, fit.data.readings.linked, np.median(fit.values.sigma, axis=0)), axis=0)
+        error = _AS_PROCESS_ERROR * sd / np.nanstd(model.family.link(model.grid.readings), axis=0)
+        patterned |= (_barred_gain(settled) > _DECISIVE_GAIN) & (error == error.max())
     if (large := patterned & (error > _LARGE_ERROR)).any():
+        searched = (fit.positions.slab_prior.probability < 1).any()
         yield Finding(
-            f"The library does not fit: what it leaves unexplained in {listed(list(names[large]))} is large and "
-            "has a pattern, so do not trust these terms. Look at plot_residuals(), then try a higher degree, "
-            "other functions, inputs or hidden states. If the noise itself is correlated, thin the rows.",
+            f"The {'library' if searched else 'stated model'} does not fit: what it leaves unexplained in "
+            f"{listed(list(names[large]))} is large and has a pattern, so do not trust these terms. Look at "
+            f"plot_residuals(), then try {'a higher degree, other functions' if searched else 'other equations'}, "
+            "inputs or hidden states."
+            + ' If the noise itself is correlated, pass noise_correlation="auto".'
+            * (not any(each.correlated for each in settled.considered) and not model.choices.correlated),
             True,
         )
     elif patterned.any():
         yield Finding(
             f"The residuals of {listed(list(names[patterned]))} are small but have a pattern, so intervals may be "
-            "somewhat too narrow. Look at plot_residuals() for a missing term or for correlated noise."
+            "somewhat too narrow. Look at plot_residuals() for a missing term."
         )
 
 
 def _barred_gain(settled: Settled) -> float:
     """The log evidence that process noise would gain, if the fit was not allowed to weigh it."""
-    return 0.0 if any(each.disturbed or each.correlated for each in settled.considered) else settled.process_gain
+    weighed = [*settled.considered, *(ErrorModel.of(rival.atlas.density.model.choices) for rival in settled.rivals)]
+    return 0.0 if any(each.disturbed or each.correlated for each in weighed) else settled.process_gain
 
 
 def _patterned(fit: FitRecord, residuals: np.ndarray) -> bool:
-    """Whether one state's residuals follow each other or, under process noise, depend on the states."""
+    """Whether one state's residuals follow each other or, where a filter has whitened them, depend on the states."""
     grid, seen = fit.model.grid, np.isfinite(residuals)
     if rms(residuals) < 0.5:  # They are below the least noise that the model allows.
         return False
     residuals = np.clip(residuals, -4, 4)
     p_value, correlation = autocorrelation_test([residuals[run][seen[run]] for run in grid.runs])
-    if p_value < SIGNIFICANCE and correlation > 0.1:
+    correlated = fit.model.choices.correlated
+    # Correlated noise is only ever roughly of the model's shape, so what it leaves may still follow itself.
+    if p_value < SIGNIFICANCE and correlation > 0.1 and not correlated:
         return True
-    return fit.model.process_noise and dependence_on_states(fit, residuals)[0] < SIGNIFICANCE
+    return (fit.model.process_noise or correlated) and dependence_on_states(fit, residuals)[0] < SIGNIFICANCE
 
 
 def dependence_on_states(fit: FitRecord, residuals: np.ndarray) -> tuple[float, float]:
@@ -132,18 +148,41 @@ def dependence_on_states(fit: FitRecord, residuals: np.ndarray) -> tuple[float, 
 
 
 def likelihood(fit: FitRecord, settled: Settled, solver_error: float) -> Iterator[Finding]:
-    if settled.chaos and fit.model.process_noise:
+    if fit.model.choices.slack is not None:
         yield Finding(
             "The equations magnify their start so much, as happens under chaos, that one solve cannot follow the "
             "record. A slight process noise stands in for the exact ODE, and intervals and forecasts carry it."
         )
-    elif _barred_gain(settled) > 10:
+    elif _barred_gain(settled) > _NOTABLE_GAIN:
         yield Finding(
             f"The exact ODE was fitted, but process noise would raise the log evidence by about "
             f'{settled.process_gain:.0f}. Fit again with process_noise="infer" to see which terms survive it.'
         )
+    if floor := fit.model.choices.noise_floor:
+        yield Finding(
+            "The data have no noise, only a small smooth error such as a numerical solver leaves. So that no term is "
+            f"added just to follow it, sigma is held above {floor:.2%} of each column's spread. To see weaker terms, "
+            "simulate with a tighter tolerance, such as rtol=1e-9."
+        )
+    yield from _running_total(fit)
     if fit.model.choices.stiff:
         yield Finding("The equations are stiff, so an implicit solver integrated them. Use one to simulate them.")
     if solver_error > TOLERANCE:
         text = "The solver's error is too large even at its limit of steps. Fit a shorter or denser record."
         yield Finding(text, True)
+
+
+def _running_total(fit: FitRecord) -> Iterator[Finding]:
+    """Whole numbers that never fall, and whose errors pile up, are a sum of counts and no state of their own."""
+    model, grid = fit.model, fit.model.grid
+    if not (model.process_noise or model.choices.correlated) or not (fit.positions.slab_prior.probability < 1).any():
+        return
+    for name, column in zip(model.basis.direct, grid.y.T, strict=False):
+        steps = np.concatenate([np.diff(values) for _, values in grid.series(column)])
+        if len(steps) >= _LONG_TOTAL and (steps >= 0).all() and (steps % 1 == 0).all() and len(model.basis.states) == 1:
+            yield Finding(
+                f"{name} looks like a running total: it counts, never falls, and its errors pile up. A total does not "
+                "show what will slow its growth, so do not forecast from these terms. Fit the new counts of each "
+                'period instead, as Known(observed={"new": "integral(...)"}) of a model of what drives them.',
+                True,
+            )
