@@ -134,10 +134,10 @@ def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Gene
     """The first charts of the error models that hold weight."""
     leader = found.screened[0].fit
     xi = leader.shooting.xi(leader.stage.level, leader.best)
-    if open_ended and not found.shooting.model.choices.noise_floor:
-        if floor := floor_for_smooth_errors(found.shooting, found.closed, xi):
-            floored = found.shooting.model.with_choices(noise="normal", noise_floor=floor)
-            return charted(asked, open_ended, searched(floored, open_ended), rng)
+    unfloored = open_ended and not found.shooting.model.choices.noise_floor
+    if unfloored and (floor := floor_for_smooth_errors(found.shooting, found.closed, xi)):
+        floored = found.shooting.model.with_choices(noise="normal", noise_floor=floor)
+        return charted(asked, open_ended, searched(floored, open_ended), rng)
     may_disturb, between_runs = open_ended and asked.statement.allows_process_noise, _between_runs(leader)
 
     def seeds_of(each: Screened, chaos: bool) -> Seeds:
