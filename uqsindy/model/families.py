@@ -29,6 +29,8 @@ class Family:
     may_correlate: ClassVar[bool] = True
     # Fisher information about loc / sd and about log sd.
     information: ClassVar[tuple[float, float]] = (1.0, 2.0)
+    # A filter predicts a reading as this noise plus a normal error. This much of that variance joins sd².
+    normal_equivalent: ClassVar[float] = 1.0
     # The least sigma, in units of `sigma_unit`. It lets data with no noise be fitted.
     least_sigma: ClassVar[float] = 1e-5
 
@@ -153,6 +155,7 @@ class Student(Family):
 
     df: ClassVar[int] = 4
     name, prior_odds, information = "student", 0.1, ((df + 1) / (df + 3), 2 * df / (df + 3))
+    normal_equivalent = 0.69  # The squared scale of the t that is closest to a standard normal.
 
     def weight(self, residual: Any) -> Any:
         return (self.df + 1) / (self.df + residual**2)

@@ -154,7 +154,7 @@ class Filter:
                 spread = of_states(column)
             loc = Measurements.nearest_turn(jnp, loc, readings.linked[i], bool(self.angles) and self.angles[i])
             locs.append(loc)
-            sds.append(jnp.sqrt(spread + variance))
+            sds.append(jnp.sqrt(self.noise.normal_equivalent * spread + variance))
             pull, precision = self._evidence(readings, i, loc, spread, variance)
             mean = mean + readings.measured[i] * pull * column
             covariance = covariance - readings.measured[i] * precision * column[:, None] * column
