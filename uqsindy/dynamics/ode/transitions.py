@@ -63,8 +63,7 @@ class Transition:
     ) -> tuple[jax.Array, jax.Array]:
         """The mean and the covariance after a step with kicks. The covariance's first rows belong to the states.
 
-        A map ends with its kick. A flow gets half before and half after, which is right to second order in the step
-        once the first half, a guess made at the mean, has been corrected.
+        A map ends with its kick. A flow gets half before and half after, which is right to second order in the step.
         """
 
         def spreading(elapsed: Any, x: jax.Array) -> jax.Array:
@@ -79,14 +78,17 @@ class Transition:
         def at_points(function: Any, points: jax.Array) -> jax.Array:
             return jax.vmap(function, 1, 1)(points)
 
+        def scattered(x: jax.Array, covariance: jax.Array) -> tuple[SigmaPoints, jax.Array, jax.Array]:
+            spread = SigmaPoints.of(covariance, len(x))
+            points = axes.moved(x[:, None], spread.offsets)
+            return spread, points, spread.mean(at_points(lambda x: spreading(0.0, span.jump(x)), points))
+
         if self.divisible:
-            guess = spreading(0.0, span.jump(x))
+            guess = jnp.maximum(scattered(x, covariance)[2], 0)
             x, covariance = kick(x, covariance, guess * span.length / 2)
-        spread = SigmaPoints.of(covariance, len(x))
-        before = axes.moved(x[:, None], spread.offsets)
+        spread, before, rate = scattered(x, covariance)
         after = at_points(lambda x: self.step(x, span, law), before)
-        rate = spread.mean(at_points(lambda x: spreading(0.0, span.jump(x)), before))
-        if self.divisible:
+        if self.divisible:  # The second half makes up for what the guess at the first one missed.
             rate = (rate - guess + spread.mean(at_points(lambda x: spreading(span.length, x), after))) / 2
         changes = axes.change(after[:, :1], after)
         x, covariance = axes.moved(after[:, 0], spread.mean(changes)), spread.covariance(changes)

@@ -9,6 +9,7 @@ from .error_models import likelihood, misfit, no_dynamics, random_walk
 from .finding import Finding
 from .hidden import hidden
 from .instruments import error_bars, saturation
+from .noise_law import noise_law
 from .prior_influence import prior_decides
 from .record import FitRecord
 from .regression import unexplained_rates
@@ -34,6 +35,7 @@ def verdicts(
             *faults,
             *findings,
             *([] if faulty else [*random_walk(fit), *misfit(fit, settled)]),
+            *noise_law(fit),
             *likelihood(fit, settled, solver_error),
             *sparse(fit),
             *hidden(fit),
