@@ -45,7 +45,8 @@ def fit(
 
     Args:
         data: `Data`, a `Field`, or a `Model`, which already holds the arguments about the model.
-        library: The candidate terms, or a dict of them by equation. The default is that of `sindy`.
+        library: The candidate terms, or a dict of them by equation. With none, the library starts as
+            `Polynomial(2)` and grows by the terms that the evidence pays for.
         method: "nuts" is exact. "svi" and "gaussian" are quicker, and say when they are too rough.
         seed: The same seed gives the same result.
         guide: For "svi": "meanfield", "fullrank" or "flow".
@@ -56,7 +57,8 @@ def fit(
     """
     check_sampling(method, guide, seed, chains, draws)
     model = _as_model(data, library, statements)
-    return posterior_of(model, model is not data, method, seed, guide, chains, draws, progress)
+    grows = model is not data and library is None
+    return posterior_of(model, model is not data, method, seed, guide, chains, draws, progress, grows)
 
 
 def posterior_of(
@@ -68,19 +70,22 @@ def posterior_of(
     chains: int = 4,
     draws: int | None = None,
     progress: bool | None = None,
+    grows: bool = False,
 ) -> Posterior:
     """`fit` for a model that is sampled as it is or, if `open_ended`, only stands for its statement."""
     rng = np.random.default_rng(seed)
     # Overflow is how a bad candidate shows itself, and BLAS threads only slow down matrices this small.
     with np.errstate(all="ignore"), one_thread(), _progress(progress) as report:
         report("searching", 0, 0)
-        settled = settle(model, open_ended, rng)
+        settled = settle(model, open_ended, rng, grows)
         leader, *others = parts = Sampler(method, guide, chains, draws, rng, report).average(settled.rivals)
         total = sum(part.draws.stats["lp"].size for part in parts)
         trees = [inference_data(part.density, part.draws, method, rng, total) for part in parts]
         if (filtered := filtered_states([(part.density, part.draws) for part in parts], rng)) is not None:
             trees[0]["filtered"] = filtered
         findings = verdicts(leader.density, leader.draws, trees[0], settled, leader.solver_error)
+    if settled.library_note:
+        trees[0].attrs["library"] = settled.library_note
     if leader.draws.failure:
         warnings.warn(leader.draws.failure, ConvergenceWarning, stacklevel=3)
     posterior = Posterior(

@@ -1,5 +1,6 @@
 """From a statement to the models that are sampled. Every choice that needs a fit is made here."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,9 @@ from ..model.priors.run_scales import unknown_names
 from ..model.priors.stated import SpikeSlab
 from ..numerics.algebra import normalised
 from ..regression.ode.starts import starting_guesses
+from ..search.coordinates import Guess
 from ..search.descent import Stage, close, excerpt, over_whole_record, search
+from ..search.growth.library import grow
 from ..search.noise_fit import NoiseFit
 from ..search.population import SHARES, typical
 from ..search.rescaling import widening, with_laplace_scale
@@ -32,17 +35,24 @@ _MOST_SEARCHES = 4
 
 
 class Searched(NamedTuple):
-    """The last search, and the error models as screened on it, best first."""
+    """The last search, the error models as screened on it, best first, and any fits that it started from."""
 
     shooting: Shooting
     stages: list[Stage]
     closed: Stage
     screened: list[Screened]
+    fits: Sequence[Guess] = ()
 
     @property
     def process_gain(self) -> float:
         """The log evidence that loose defects gained over the exact ODE."""
         return max(stage.evidence for stage in self.stages) - self.closed.evidence
+
+    @property
+    def correlation_gain(self) -> float:
+        """The log evidence that noise which is correlated in time adds, if it adds any."""
+        white = [each.log_weight for each in self.screened if not each.error_model.correlated]
+        return self.screened[0].log_weight - white[0] if white else 0.0
 
 
 class Rival(NamedTuple):
@@ -58,21 +68,30 @@ class Settled(NamedTuple):
 
     Attributes:
         considered: All that were open to the data.
+        library_note: What was tried, if the library was free to grow.
     """
 
     rivals: list[Rival]
     considered: tuple[ErrorModel, ...]
     process_gain: float = 0.0
+    found: Searched | None = None
+    library_note: str = ""
 
 
-def settle(model: Model, open_ended: bool, rng: np.random.Generator) -> Settled:
+def settle(model: Model, open_ended: bool, rng: np.random.Generator, grows: bool = False) -> Settled:
     """Search, and chart the error models that hold weight.
 
     If `open_ended`, the data settle what the statement leaves open. If not, the model changes in its solver alone.
+    If it `grows`, its library takes in the terms that the evidence pays for.
     """
     if model.system is not None:
         return Settled([Rival(_chart_system(model, open_ended, rng), 0.0)], ())
-    return charted(model, open_ended, searched(model, open_ended), rng)
+    found, note = searched(model, open_ended), ""
+    if grows:
+        keep_rivals = isinstance(model.prior, SpikeSlab)
+        note, grown, fits = grow(found.shooting, found.stages, keep_rivals, found.correlation_gain)
+        found = found if grown is None else searched(grown, open_ended, fits)
+    return charted(model, open_ended, found, rng)._replace(found=found, library_note=note)
 
 
 def _open_to(model: Model, open_ended: bool) -> dict[ErrorModel, float]:
@@ -83,9 +102,10 @@ def _open_to(model: Model, open_ended: bool) -> dict[ErrorModel, float]:
     return prior_probabilities(model.statement)
 
 
-def searched(model: Model, open_ended: bool) -> Searched:
+def searched(model: Model, open_ended: bool, fits: Sequence[Guess] = ()) -> Searched:
     """Search, and again whenever what it finds changes the default prior or the family of noise."""
-    priors, grid, guesses = _open_to(model, open_ended), excerpt(model), starting_guesses(model.data, model.basis)
+    priors, grid = _open_to(model, open_ended), excerpt(model)
+    guesses = [] if fits else starting_guesses(model.data, model.basis)
     if not isinstance(model.prior, SpikeSlab):  # Sparse fits are the best starts under every prior.
         model = model.with_prior(SpikeSlab(scale=getattr(model.prior, "scale", None)))
     if not open_ended:
@@ -93,7 +113,7 @@ def searched(model: Model, open_ended: bool) -> Searched:
     earlier: list[Screened] = []
     for turn in range(_MOST_SEARCHES):
         shooting, last = Shooting(model, grid), turn == _MOST_SEARCHES - 1
-        stages = search(shooting, guesses)
+        stages = search(shooting, guesses, fits)
         loosest = max(stages, key=lambda stage: stage.evidence)
         if not last and (rescaled := _rescaled(shooting, loosest, stages[-1])) is not None:
             model, earlier = rescaled, []
@@ -115,7 +135,7 @@ def searched(model: Model, open_ended: bool) -> Searched:
         whole, stage = over_whole_record(leader.shooting, leader.stage)
         kinds = {each: chance for each, chance in priors.items() if each.noise == leader.error_model.noise}
         screened = screen(whole, stage, stage, kinds, screened[0].log_prior - np.log(priors[leader.error_model]))
-    return Searched(shooting, stages, closed, screened)
+    return Searched(shooting, stages, closed, screened, fits)
 
 
 def _rescaled(shooting: Shooting, best: Stage, last: Stage) -> Model | None:
@@ -137,7 +157,7 @@ def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Gene
     unfloored = open_ended and not found.shooting.model.choices.noise_floor
     if unfloored and (floor := floor_for_smooth_errors(found.shooting, found.closed, xi)):
         floored = found.shooting.model.with_choices(noise="normal", noise_floor=floor)
-        return charted(asked, open_ended, searched(floored, open_ended), rng)
+        return charted(asked, open_ended, searched(floored, open_ended, found.fits), rng)
     may_disturb, between_runs = open_ended and asked.statement.allows_process_noise, _between_runs(leader)
 
     def seeds_of(each: Screened, chaos: bool) -> Seeds:

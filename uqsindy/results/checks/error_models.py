@@ -12,6 +12,7 @@ from ...inference.settle import Settled
 from ...model.choices import direct_columns
 from ...model.error_models import ErrorModel
 from ...model.scales import autocorrelation_test, rms
+from ...search.growth.library import mending_terms
 from .finding import SIGNIFICANCE, Finding, listed
 from .record import FitRecord
 
@@ -99,11 +100,13 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
         patterned |= (_barred_gain(settled) > _DECISIVE_GAIN) & (error == error.max())
     if (large := patterned & (error > _LARGE_ERROR)).any():
         searched = (fit.positions.slab_prior.probability < 1).any()
+        remedy = _mending(settled) or (
+            f"Look at plot_residuals(), then try {'other functions' if searched else 'other equations'}, "
+            "inputs or hidden states."
+        )
         yield Finding(
             f"The {'library' if searched else 'stated model'} does not fit: what it leaves unexplained in "
-            f"{listed(list(names[large]))} is large and has a pattern, so do not trust these terms. Look at "
-            f"plot_residuals(), then try {'a higher degree, other functions' if searched else 'other equations'}, "
-            "inputs or hidden states."
+            f"{listed(list(names[large]))} is large and has a pattern, so do not trust these terms. {remedy}"
             + ' If the noise itself is correlated, pass noise_correlation="auto".'
             * (not any(each.correlated for each in settled.considered) and not model.choices.correlated),
             True,
@@ -111,8 +114,14 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
     elif patterned.any():
         yield Finding(
             f"The residuals of {listed(list(names[patterned]))} are small but have a pattern, so intervals may be "
-            "somewhat too narrow. Look at plot_residuals() for a missing term."
+            f"somewhat too narrow. {_mending(settled) or 'Look at plot_residuals() for a missing term.'}"
         )
+
+
+def _mending(settled: Settled) -> str:
+    """The terms that a library lacks, unless it was free to take them."""
+    found = settled.found
+    return "" if found is None or settled.library_note else mending_terms(found.shooting, found.stages)
 
 
 def _barred_gain(settled: Settled) -> float:

@@ -19,6 +19,8 @@ from .trials import Trial, open_directions
 
 # The library grows once the added terms have these log odds between them, which is about a quarter.
 _WORTH_COMPILING = -1.0
+# A missing term looks like correlated noise too, so beyond these log odds the whole fit is to judge between them.
+_MOST_HANDICAP = 10.0
 # What the rivals may add to the best trial's terms and inner unknowns, all of which every draw pays for.
 _RIVAL_TERMS, _RIVAL_UNKNOWNS = 4, 4
 # The log odds beyond which terms are said to mend a library.
@@ -42,7 +44,7 @@ def grow(shooting: Shooting, stages: list[Stage], keep_rivals: bool, handicap: f
     if (outcome := try_offers(shooting, stages, open_directions(model))) is None:
         return Growth("")
     offers, trials = _affordable(outcome.rivals if keep_rivals else outcome.rivals[:1])
-    if not offers or outcome.log_odds - handicap < _WORTH_COMPILING:
+    if not offers or outcome.log_odds - min(handicap, _MOST_HANDICAP) < _WORTH_COMPILING:
         return Growth(f"{_tried(outcome)} The evidence keeps none of them.")
     library = Grown(offers, _names_in_use(model))
     kept = ", ".join(map(name_of, library.added))
