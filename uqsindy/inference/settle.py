@@ -23,6 +23,7 @@ from ..search.shooting import Shooting
 from ..search.smooth_errors import floor_for_smooth_errors
 from .charts.atlas import Atlas
 from .density import Density
+from .noise_laws import Start, charted_from, first_atlas
 from .seeding import Seeds, is_chaotic, is_too_sensitive, run_values, slack, widen
 
 # Each error model that is sampled must be compiled. The best of each kind needs this rough probability, and a
@@ -86,6 +87,8 @@ def settle(model: Model, open_ended: bool, rng: np.random.Generator, grows: bool
     """
     if model.system is not None:
         return Settled([Rival(_chart_system(model, open_ended, rng), 0.0)], ())
+    if model.basis.noise_terms:
+        return _settle_noise_law(model, open_ended, rng)
     found, note = searched(model, open_ended), ""
     if grows:
         keep_rivals = isinstance(model.prior, SpikeSlab)
@@ -207,6 +210,26 @@ def _worth_sampling(screened: list[Screened]) -> list[tuple[Screened, float]]:
             chosen.append((each, chance))
     chosen = chosen[:_MOST_RIVALS]
     return [(each, float(chance / sum(chance for _, chance in chosen))) for each, chance in chosen]
+
+
+def _settle_noise_law(model: Model, open_ended: bool, rng: np.random.Generator) -> Settled:
+    """Families are weighed on the filter. The search, whose kicks are of one size, would mistake g² for them."""
+    priors = _open_to(model, open_ended)
+    shooting = Shooting(model.with_prior(SpikeSlab(scale=getattr(model.prior, "scale", None))), excerpt(model))
+    stages = search(shooting, starting_guesses(model.data, model.basis))
+    start = Start.of_search(shooting, max(stages, key=lambda stage: stage.evidence))
+    atlas, own = first_atlas(model, start, rng), ErrorModel.of(model.choices)
+    start, model = start.at(atlas.density, atlas.best.mode), atlas.density.model
+    others = {each: Density(model.with_choices(**each._asdict())) for each in priors if each != own}
+    modes = {own: atlas.best.mode} | {each: mode for each in others if (mode := start.fitted(others[each]))}
+    chances = normalised(np.array([np.log(priors[each]) + mode.evidence for each, mode in modes.items()]))
+    rivals = [
+        Rival(atlas if each == own else charted_from(others[each], mode, rng, True), np.log(priors[each]), chance)
+        for chance, (each, mode) in zip(chances, modes.items(), strict=True)
+        if chance > _LEAST_FOR_FAMILY
+    ]
+    rivals = sorted((rival for rival in rivals if rival.atlas.supports), key=lambda rival: -rival.share)
+    return Settled(rivals or [Rival(atlas, 0.0)], tuple(priors) if open_ended else ())
 
 
 def _chart_system(model: Model, open_ended: bool, rng: np.random.Generator) -> Atlas:
