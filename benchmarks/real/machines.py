@@ -45,8 +45,8 @@ def tanks(folder, **options):
     data = uq.Data(table["y_train"], t, names=["y"], inputs={"u": table["u_train"]}, limits={"y": (None, 10)})
     known = uq.Known(
         equations={
-            "upper": "pump*u - drain*sqrt(upper) - 0.25*max(upper - 10, 0)",
-            "y": "feed*sqrt(upper) - outlet*sqrt(y) + spill*max(upper - 10, 0) - 0.25*max(y - 10, 0)",
+            "upper": "pump*u - drain*sqrt(upper) + a*upper - 0.25*max(upper - 10, 0)",
+            "y": "feed*sqrt(upper) - outlet*sqrt(y) + b*upper + c*y + offset + spill*max(upper - 10, 0) - 0.25*max(y - 10, 0)",
         },
         signs=dict.fromkeys(["pump", "drain", "feed", "outlet", "spill"], "+"),
         positive=["upper", "y"],
@@ -56,11 +56,11 @@ def tanks(folder, **options):
     return posterior, f"{free_run_error(posterior.equations, t, u, y, 50, [y[0], 5]):.3f} V"
 
 
-def emps(folder, every=10, **options):
+def emps(folder, every=10, terms=("sign(y_t)", "abs(y_t)"), **options):
     train, test = (pd.read_csv(folder / f"emps_{part}.csv") for part in ("train", "test"))
     means = train["u"].groupby(np.arange(len(train)) // every).mean()
     data = uq.Data(train["y"][::every], train["t"][::every], names=["y"], inputs={"u": means}, between="held")
-    library = uq.Terms(["1", "u", "y", "y_t", "tanh(1000*y_t)"])
+    library = uq.Terms(["1", "u", "y_t", *terms])
     posterior = uq.fit(data, library, time_order=2, **options)
     t, u, y = test[["t", "u", "y"]].to_numpy().T
     return posterior, f"{1e3 * free_run_error(posterior.equations, t, u, y, 20, [y[0], 0.01]):.2f} mm"
