@@ -46,7 +46,8 @@ def tanks(folder, **options):
     known = uq.Known(
         equations={
             "upper": "pump*u - drain*sqrt(upper) + a*upper - 0.25*max(upper - 10, 0)",
-            "y": "feed*sqrt(upper) - outlet*sqrt(y) + b*upper + c*y + offset + spill*max(upper - 10, 0) - 0.25*max(y - 10, 0)",
+            "y": "feed*sqrt(upper) - outlet*sqrt(y) + b*upper + c*y + offset"
+            " + spill*max(upper - 10, 0) - 0.25*max(y - 10, 0)",
         },
         signs=dict.fromkeys(["pump", "drain", "feed", "outlet", "spill"], "+"),
         positive=["upper", "y"],

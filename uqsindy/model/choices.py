@@ -104,18 +104,18 @@ def logged_states(basis: Any, noise: Family) -> np.ndarray:
 
 
 def _check_noise_suits(noise: Family, statement: Statement) -> None:
-    data, starts, sigma_prior = statement.data, statement.structure.x0, statement.sigma_prior
+    data, grid, sigma_prior = statement.data, statement.grid, statement.sigma_prior
     if noise.name == "counts" and statement.grid.censored.any():
         raise ModelError('Counts cannot have limits. Use noise="proportional", or leave the limits out.')
     if noise.name == "counts" and statement.noise_correlation == "infer":
         raise ModelError('Counts cannot have correlated noise. Use process_noise="infer", or noise="proportional".')
     if noise.name not in _ADDITIVE and data.angles:
         raise ModelError(f'An angle has no natural zero, so its noise cannot be {noise.title}. Use noise="normal".')
-    for name in data.names:
-        if noise.logarithmic and np.nanmin(starts.get(name, 1)) <= 0:
-            raise ModelError(
-                f'Log-normal noise needs positive states, but {name!r} starts at or below 0. Use noise="normal".'
-            )
+    for name in _nil_at_start(statement) if noise.logarithmic else ():
+        raise ModelError(
+            f"Log-normal noise needs positive states, but by x0 {name!r} starts at or below 0. Use "
+            'noise="normal", or, if it is 0 there, leave the measurement at the start out.'
+        )
     if (bars := data.runs[0].errors) is not None:
         if noise.name in ("counts", "proportional"):
             raise ModelError(f'Error bars and {noise.name} noise both say how the noise varies. Use noise="normal".')
@@ -123,15 +123,23 @@ def _check_noise_suits(noise: Family, statement: Statement) -> None:
             name for name, column in zip(data.names, bars.T, strict=True) if name in sigma_prior and (column > 0).any()
         ]:
             raise ModelError(f"{clash[0]!r} has error bars, so it has no sigma. Leave it out of sigma_prior.")
-    for run in data.runs:
-        if (bad := noise.unsuitable(run.x)).any():
-            row, column = np.argwhere(bad)[0]
-            where = f" in run {run.label!r}" if len(data.runs) > 1 else ""
-            raise DataError(
-                f"{noise.title} noise needs {noise.needs}, but {data.names[column]!r} is "
-                f"{run.x[row, column]:g} at {data.time_name} {run.t[row]:g}{where}. "
-                'Use noise="normal", or leave the cell empty if it was not measured.'
-            )
+    if (bad := noise.unsuitable(grid.readings)).any():
+        node, column = np.argwhere(bad)[0]
+        where = f" in run {data.runs[grid.run[node]].label!r}" if len(data.runs) > 1 else ""
+        raise DataError(
+            f"{noise.title} noise needs {noise.needs}, but {data.names[column]!r} is "
+            f"{grid.readings[node, column]:g} at {data.time_name} {grid.t[node]:g}{where}. "
+            'Use noise="normal", or leave the cell empty if it was not measured.'
+        )
+
+
+def _nil_at_start(statement: Statement) -> list[str]:
+    """The columns that the known starts put below zero, or at zero where they were measured."""
+    basis, grid = statement.basis, statement.grid
+    x0 = np.column_stack([np.resize(statement.structure.x0.get(name, np.nan), len(grid.runs)) for name in basis.states])
+    columns = basis.read(x0, grid.inputs[grid.opens], grid.starts)
+    nil = (columns < 0) | ((columns == 0) & ~np.isnan(grid.readings[grid.opens]))
+    return [name for name, flags in zip(basis.columns, nil.T, strict=True) if flags.any()]
 
 
 def suitable_noises(statement: Statement) -> list[Family]:
@@ -142,8 +150,7 @@ def suitable_noises(statement: Statement) -> list[Family]:
     absent = any((np.nansum(np.abs(y[run]), axis=0) == 0)[np.isfinite(y[run]).any(axis=0)].any() for run in grid.runs)
     barred = {"proportional": absent, "counts": grid.censored.any()}
     families = [FAMILIES[name] for name in names if not barred.get(name) and not FAMILIES[name].unsuitable(y).any()]
-    least_start = min(np.nanmin(statement.structure.x0.get(name, 1)) for name in statement.data.names)
-    return [noise for noise in families if not noise.logarithmic or least_start > 0]
+    return [noise for noise in families if not noise.logarithmic or not _nil_at_start(statement)]
 
 
 def likely_noise(grid: Grid, candidates: list[Family]) -> Family:

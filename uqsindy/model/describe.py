@@ -66,7 +66,7 @@ def _coefficients(prior: CoefficientPrior) -> list[str]:
             text += f"inclusion {prior.probability[i]:<8.3g}"
         text += {-1: "negative", 0: "", 1: "positive"}[structure.sign[i]]
         if i in structure.encoded_priors:
-            text = _law(structure.encoded_priors[i])
+            text = _site(Site.with_law(name, structure.encoded_priors[i]), 0)
         lines.append(f"    {name:<{width}}  {text}".rstrip())
     return lines
 
@@ -87,6 +87,10 @@ def _site(site: Site, column: int) -> str:
     if site.law is not None:
         return _law(json.loads(site.law))
     centre, spread = (np.atleast_2d(values)[0, column] for values in (site.centre, site.spread))
+    if site.knee is not None:
+        return f"{np.atleast_2d(site.knee)[0, column]:.3g} sinh(Normal(0, {spread:.3g}))"
+    if site.upper is not None:
+        return f"-LogNormal({-centre:.3g}, {spread:.3g})"
     if site.lower is None:
         return f"Normal({centre:.3g}, {spread:.3g})"
     floor = np.broadcast_to(site.lower, site.centre.shape[-1])[column]

@@ -71,10 +71,17 @@ class Posterior:
 
     @cached_property
     def equations(self) -> Equations:
-        """The most probable model, with the means of the draws that hold exactly its terms, in their first mode."""
+        """The most probable model, with the means of the draws that hold exactly its terms, in their first mode.
+
+        Named unknowns with a prior of their own take their medians, since they may range over decades.
+        """
         chosen = np.flatnonzero(self.ranking.rank_of_draw == 0)[self._modes.rows[0]]
         xi = np.where(self.ranking.supports[0], pooled(self.sample["xi"])[chosen].mean(axis=0), 0.0)
-        inner = pooled(self.sample["parameters"])[chosen].mean(axis=0) if "parameters" in self.sample else None
+        structure, named = self.model.structure, self.sample.indexes.get("shared", ())
+        for index in (i for i in structure.encoded_priors if structure.names[i] in named):
+            values = pooled(self.sample["shared_coefficient"].sel(shared=structure.names[index]))[chosen]
+            xi += (np.median(values) - values.mean()) * structure.matrix[:, index].reshape(xi.shape)
+        inner = np.median(pooled(self.sample["parameters"])[chosen], axis=0) if "parameters" in self.sample else None
         return Equations(self.model.basis, xi, inner, data=self.model.data)
 
     @property
@@ -167,6 +174,7 @@ class Posterior:
         x0: Any = None,
         run: int | str | None = None,
         inputs: Mapping[str, Any] | None = None,
+        doses: Mapping[str, Any] | None = None,
         seed: int = 0,
         draws: int | None = None,
         **options: Any,
@@ -182,6 +190,8 @@ class Posterior:
             run: The run's label or position; the default is the first.
             inputs: Maps an input's name to a constant, samples at `t`, a pair (times, values) or a
                 function of time. An input that is left out is the run's own.
+            doses: Maps a state to a list of (time, amount), in place of the run's own. If they and `t` all lie at
+                or after the record's end, the earlier doses stay. A new start has none, unless `run` is named.
             seed: Seeds the process noise and the measurement noise.
             draws: The most draws to simulate; the default is 1000 for time series.
             options: For a field, how to simulate it; see the page on fields.
@@ -197,14 +207,16 @@ class Posterior:
             )
 
             def predict_part(model: Model, sample: xr.Dataset, seed: int, count: int) -> Forecast:
-                return predict_run(model, sample, t, x0, run if run is None else label, inputs, seed, count, **options)
+                return predict_run(
+                    model, sample, t, x0, run if run is None else label, inputs, seed, count, doses, **options
+                )
 
             forecast = mixture.forecast(self.parts, predict_part, seed, DEFAULT_DRAWS if draws is None else draws)
             return forecast.belongs_to(data, label, self.idata.children.get("filtered"))
         from .forecasts.fields import predict_field
 
-        if run is not None:
-            raise DataError("A field has no runs. Leave out run=.")
+        if run is not None or doses is not None:
+            raise DataError("A field has no runs or doses. Leave out run= and doses=.")
         return predict_field(self.model, self.sample, t, x0=x0, inputs=inputs, seed=seed, draws=draws, **options)
 
     def suggest(
@@ -214,6 +226,7 @@ class Posterior:
         t: Any = None,
         run: int | str | None = None,
         inputs: Mapping[str, Any] | None = None,
+        doses: Mapping[str, Any] | None = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Rank experiments by how much they would tell the rival models apart, best first.
@@ -224,6 +237,7 @@ class Posterior:
             t: With `x0`, the times at which each new run would be measured; the default is the run's.
                 Alone, candidate times for one more measurement of the run.
             run, inputs, seed: As for `predict`.
+            doses: The schedule of every candidate. The default is the run's own.
 
         Returns:
             A row for each candidate. `information` is a lower bound, in bits and under a Gaussian
@@ -234,7 +248,7 @@ class Posterior:
 
         check_seed(seed)
         origin = getattr(self.model.data, "time_origin", None)
-        table = suggest(self.model, self.sample, self.ranking, x0, t, run, on_clock(inputs, origin), seed)
+        table = suggest(self.model, self.sample, self.ranking, x0, t, run, on_clock(inputs, origin), seed, doses)
         if origin is not None and x0 is None and t is not None:
             days = table[self.model.data.time_name]
             table.insert(1, "date" + "_" * ("date" in table), on_calendar(days, origin))

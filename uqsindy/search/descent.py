@@ -10,6 +10,7 @@ from ..model.grid import Grid
 from ..model.model import Model
 from .coordinates import Guess
 from .shooting import Level, Shooting
+from .simulated import simulated_starts
 from .smoother import Estimate, Smoother
 
 _BEAM = 3
@@ -65,7 +66,14 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray], fits: Sequence[Gue
     """
     level, path = shooting.first_level(), shooting.rough_path()
     thetas = [shooting.coordinates.of_guess(fit) for fit in fits]
-    pool = [] if fits else _starts(shooting, shooting.smoother(level, path, True), path, guesses)
+    simulated = [] if fits else simulated_starts(shooting, np.random.default_rng(0))
+    # With nothing to discover, single shooting has already tried the inner parameters and the hidden states.
+    solved = bool(simulated) and shooting.model.structure.required.all()
+    if solved:
+        level, path = shooting.with_steps(level, simulated[0], 0.1, _MOST_STEPS), simulated[0].path
+    pool = list(simulated)
+    if not (fits or solved):
+        pool += _starts(shooting, shooting.smoother(level, path, True), path, guesses)
     stages: list[Stage] = []
     for _ in range(_MOST_STAGES):
         ratio = level.ratio.max()
@@ -76,7 +84,12 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray], fits: Sequence[Gue
                 Estimate(path, each, required | (each != 0))
                 for each in thetas[: 1 if ratio > _GAUSSIAN_RATIO else None]
             ]
-        elif stages and ratio <= RELEASE_RATIO < stages[-1].level.ratio.max() and shooting.model.basis.parameters:
+        elif (
+            stages
+            and ratio <= RELEASE_RATIO < stages[-1].level.ratio.max()
+            and shooting.model.basis.parameters
+            and not solved
+        ):
             # A weak term is dropped while defects are loose, and its inner parameters are lost with it.
             pool += _starts(shooting, smoother, path, [])
         estimates = improve(smoother, pool)
@@ -93,7 +106,22 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray], fits: Sequence[Gue
         level = shooting.with_variation(level, best)
         level = replace(level, sigma=sigma, ratio=level.ratio if falling else _next_ratio(level.ratio))
         level = shooting.with_steps(level, best, 0.1 * np.clip(level.ratio, 0.02, 1), 8 if ratio > 1 else _MOST_STEPS)
-    return stages
+    # Loose defects can lead away from a start that was exact.
+    exact = [_kept_exact(shooting, level, estimate) for estimate in simulated]
+    return (
+        stages
+        + sorted(
+            (stage for stage in exact if stage.evidence > stages[-1].evidence + 1), key=lambda stage: stage.evidence
+        )[-1:]
+    )
+
+
+def _kept_exact(shooting: Shooting, level: Level, estimate: Estimate) -> Stage:
+    for _ in range(2):
+        level = replace(level, sigma=shooting.fitted_sigma(estimate, level.ratio.max()))
+        level = shooting.with_steps(level, estimate, 0.002, _MOST_STEPS)
+        estimate = shooting.smoother(level, estimate.path, robust=False).fit(estimate)
+    return Stage(level, improve(shooting.smoother(level, estimate.path, robust=False), [estimate]))
 
 
 def close(shooting: Shooting, stages: list[Stage]) -> Stage:
@@ -196,7 +224,7 @@ def _starts(shooting: Shooting, smoother: Smoother, path: np.ndarray, guesses: S
     rng, basis = np.random.default_rng(0), shooting.model.basis
     if basis.parameters:
         starts += _inner_starts(smoother, blank, len(basis.parameters), rng)
-    if basis.hidden:
+    if basis.hidden and basis.direct:
         starts += [blank._replace(path=_hidden_guess(shooting, path, rng)) for _ in range(6)]
     return starts
 

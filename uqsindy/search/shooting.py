@@ -20,6 +20,8 @@ from .smoother import Anchors, Estimate, Smoother
 
 _STABILITY_MARGIN = 1.4
 
+_LEAST_LEVEL = 0.01  # Of a reading, where the path predicts nothing.
+
 
 @dataclass(frozen=True, eq=False)
 class Level:
@@ -102,7 +104,13 @@ class Shooting:
 
     def _rough_loc(self, path: np.ndarray) -> np.ndarray:
         """Near enough to size a noise that grows with the signal."""
-        return path[:, : self.width] if isinstance(self.data.observation, Direct) else self.data.local_level()
+        if isinstance(self.data.observation, Direct):
+            return path[:, : self.width]
+        # Any gain in the observation is not at hand, so each column is scaled to its readings.
+        level, measured = self.data.local_level(), self.data.measured
+        columns = np.abs(self.model.basis.read(self.coordinates.unlink(path), self.grid.inputs, self.grid.t))
+        columns = np.where(np.isfinite(columns), columns, 0) + _LEAST_LEVEL * level
+        return columns * (level * measured).sum(axis=0) / np.maximum((columns * measured).sum(axis=0), 1e-300)
 
     def column_sd(self, path: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         """The noise (node, column)."""

@@ -26,7 +26,12 @@ _MOST_UNKNOWNS, _MOST_RUNS = 24, 4
 
 
 def simulated_starts(shooting: Shooting, rng: np.random.Generator) -> list[Estimate]:
-    """The best fits that single shooting finds. The runs share each hidden state's start, if it is unknown."""
+    """The best fits that single shooting finds. The runs share each hidden state's start, if it is unknown.
+
+    There are none unless a stated equation, an observation or a dose tells of some hidden state.
+    """
+    if not shooting.model.basis.sizes or not shooting.model.transition(False).is_ode:
+        return []
     trials = _Trials(shooting)
     points = rng.standard_normal((_DRAWS, len(trials.drawn))) * np.geomspace(*_WIDTHS, _DRAWS)[:, None] * trials.drawn
     with np.errstate(all="ignore"):

@@ -26,7 +26,10 @@ class FitRecord:
         self.xi, self.inner = self.values.xi[best], self.values.parameters[best]
         names = ["loc", "sd", *["states"] * (self.model.system is None)]
         loc, self.sd, *states = (each[0] for each in density.outputs(self.theta[[best]], self.switches[best], *names))
-        self.residuals = np.where(self.data.measured, (density.linked - loc) / self.sd, np.nan)
+        side = self.data.readings.side  # A reading at a limit has no residual.
+        self.residuals = np.where(
+            self.data.measured & (side is None or side == 0), (density.linked - loc) / self.sd, np.nan
+        )
         self.freedom = np.count_nonzero(self.xi) / self.xi.shape[1] + self.values.x0.shape[-2]  # For each column.
         if states:
             self.states, self.spread = states[0], link_spread(self.model.grid, self.model.scales, self.data.noise)

@@ -66,7 +66,10 @@ def _terms(posterior: Posterior) -> Section | None:
     contenders = np.argsort(np.where(best, 1, -probability), kind="stable")[:OTHER_TERMS_SHOWN]
     shown = best.copy()
     shown[contenders] |= probability[contenders] >= LEAST_PROBABILITY_SHOWN
-    if not shown.any():
+    structure, basis = posterior.model.structure, posterior.model.basis
+    shown &= ~table.index.isin(getattr(basis, "accumulators", ()), level=0)
+    all_named = structure.required.all() and all(name.isidentifier() for name in structure.names)
+    if all_named or not shown.any():  # The tables of named unknowns then say it all.
         return None
 
     free, required = (flags.T.ravel() for flags in declared_terms(posterior.model.structure, posterior.inclusion.shape))
@@ -140,7 +143,7 @@ def _library(posterior: Posterior) -> Section | None:
 
 
 def _other_unknowns(posterior: Posterior) -> Section:
-    sample = posterior.sample
+    sample, accumulators = posterior.sample, getattr(posterior.model.basis, "accumulators", ())
     kinds = {"sigma": "noise sigma of {}", "process_noise": "process noise of {}"}
     kinds |= {"noise_time": "correlation time of the noise of {}", "noise_share": "correlated share of the noise of {}"}
     runs = sample.sizes.get("run", 0)
@@ -148,7 +151,8 @@ def _other_unknowns(posterior: Posterior) -> Section:
         kinds["x0"] = "start of {1}" if runs == 1 else "start of {1} in run {0}"
     rows: list[Row] = [["quantity", "mean, all models", f"{PROB:.0%} interval"], *_inner_parameters(posterior)]
     for variable, label in kinds.items():
-        rows += [[label.format(*names), *_estimate_of(values)] for names, values in scalars(sample, variable)]
+        entries = (entry for entry in scalars(sample, variable) if entry[0][-1] not in accumulators)
+        rows += [[label.format(*names), *_estimate_of(values)] for names, values in entries]
     title = "Noise and starts" if 0 < runs <= RUNS_SHOWN else "Noise"
     return Section(
         "Parameters and noise" if "parameters" in sample else title,
