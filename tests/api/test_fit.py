@@ -109,6 +109,8 @@ def test_a_fit_stopped_early_is_unreliable_and_says_what_to_do(predators):
 
 def test_the_cap_on_draws_is_reported(predators, monkeypatch):
     monkeypatch.setattr("uqsindy.inference.mcmc.sampling.affordable", lambda *_: 40)
+    monkeypatch.setattr("uqsindy.inference.mcmc.sampling._MOST_WORK", 1)
+    monkeypatch.setattr("uqsindy.inference.mcmc.sampling._MOST_EVALUATIONS", 1)
     with pytest.warns(uq.ConvergenceWarning, match="Pass draws="):
         assert not uq.fit(predators.model).reliable
 

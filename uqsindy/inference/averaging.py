@@ -12,8 +12,7 @@ from .charts.atlas import Atlas
 from .density import Density
 from .draws import Draws
 from .importance import RESAMPLED_DRAWS, affordable, importance_sample, mend, weighted_draws
-from .mcmc.nuts import Nuts
-from .mcmc.sampling import LEAST_ESS, sample
+from .mcmc.sampling import sample
 from .settle import Rival
 from .variational.svi import Variational
 
@@ -21,6 +20,7 @@ Report = Callable[[str, int, int], None]
 
 _LEAST_PROBABILITY = 0.02
 _MOST_SOLVERS = 3
+_FEWEST_DRAWS = 50  # In a chain, for its diagnostics to mean anything.
 
 
 class Part(NamedTuple):
@@ -69,10 +69,7 @@ class Sampler:
         return [part._replace(draws=part.draws.spaced(n)) for part, n in zip(parts, counts, strict=True) if n]
 
     def _prepared(self, atlas: Atlas, leads: bool) -> Atlas:
-        # A method's kernel is made first, so that it compiles while the atlas grows.
-        if leads and self.method == "nuts":
-            Nuts(atlas.density, atlas.pieces[0].chart)
-        elif leads and self.method == "svi":
+        if leads and self.method == "svi":  # Its kernel compiles while the atlas grows.
             Variational(atlas, self.guide)
         self.report("charting", 0, 0)
         atlas.explore()
@@ -93,17 +90,11 @@ class Sampler:
         return Part(atlas.density, draws, error)
 
     def _draw(self, atlas: Atlas, weight: float, leads: bool) -> Draws:
-        """The leader gets the method in full. For the rest, weighted draws from the charts will often do."""
+        """A part that does not lead needs only its share of the effective draws, and no guides."""
         shape, share = (self.chains, self.draws or -(-RESAMPLED_DRAWS // self.chains)), 1 if leads else weight
+        if self.method == "nuts":
+            count = self.draws and max(int(np.ceil(weight * self.draws)), min(self.draws, _FEWEST_DRAWS))
+            return sample(atlas, self.chains, count, self.rng, self.report, share)
         if leads and self.method == "svi":
             return Variational(atlas, self.guide).sample(shape, self.rng, self.report)
-        if not leads or self.method == "gaussian":
-            draws = importance_sample(atlas, shape, self.rng, share=share)
-            if self.method != "nuts":
-                return draws
-            # A heavy tail or a few models out of reach matter little in a minor part, if enough of its draws count.
-            if draws.facts["importance_ess"] > 1.5 * share * LEAST_ESS:
-                return replace(draws, failure=None)
-        count = self.draws and int(np.ceil(weight * self.draws))
-        nuts = Nuts(atlas.density, atlas.pieces[0].chart)
-        return sample(atlas, nuts, self.chains, count, self.rng, self.report, share)
+        return importance_sample(atlas, shape, self.rng, share=share)

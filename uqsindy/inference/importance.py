@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from ..numerics.algebra import log_sum_exp, normalised
 from .charts.atlas import Atlas
@@ -48,15 +47,20 @@ class Weighted(NamedTuple):
         }
 
 
-def weighted_draws(atlas: Atlas, count: int, rng: np.random.Generator, warp: Warp | None = None) -> Weighted:
-    pieces, density, proposal = atlas.pieces, atlas.density, atlas.proposal
-    chances = shares(pieces)
-    which = rng.choice(len(pieces), count, p=chances)
+def draws_from(atlas: Atlas, which: np.ndarray, rng: np.random.Generator, warp: Warp | None = None) -> Weighted:
+    """A draw from each of these pieces, with a weight whose mean is its piece's mass."""
+    proposal = atlas.proposal
     base = proposal.draw(rng, ends := atlas.ends[which])
     z, log_det = (base, 0.0) if warp is None else warp(which, base)
-    points = locate(density, [piece.chart for piece in pieces], which, z)
-    log_weights = points.log_density + log_det - proposal.log_density(base, ends) - np.log(chances[which])
-    return Weighted(points, np.maximum(np.nan_to_num(log_weights, nan=-np.inf), -1e300), which, z)
+    points = locate(atlas.density, [piece.chart for piece in atlas.pieces], which, z)
+    return Weighted(points, np.fmax(points.log_density + log_det - proposal.log_density(base, ends), -1e300), which, z)
+
+
+def weighted_draws(atlas: Atlas, count: int, rng: np.random.Generator, warp: Warp | None = None) -> Weighted:
+    """Draws from the whole atlas, with weights whose mean is the evidence."""
+    chances = shares(atlas.pieces)
+    draws = draws_from(atlas, rng.choice(len(chances), count, p=chances), rng, warp)
+    return draws._replace(log_weights=draws.log_weights - np.log(chances[draws.which]))
 
 
 def affordable(atlas: Atlas, microseconds: float, least: int, most: int) -> int:
@@ -77,17 +81,11 @@ def mend(atlas: Atlas, rng: np.random.Generator) -> None:
 
 
 def importance_sample(
-    atlas: Atlas,
-    shape: tuple[int, int],
-    rng: np.random.Generator,
-    warp: Warp | None = None,
-    share: float = 1.0,
-    unreached: float | None = None,
+    atlas: Atlas, shape: tuple[int, int], rng: np.random.Generator, warp: Warp | None = None, share: float = 1.0
 ) -> Draws:
     """Draw until enough draws count, then resample to equal weights in the `shape` (chain, draw).
 
     A part that holds only a `share` of the posterior needs only that share of the effective draws.
-    `unreached` is the share outside the atlas, if chains have measured it.
     """
     batches = [weighted_draws(atlas, affordable(atlas, 5e5, 400, 2 * int(np.prod(shape)) + 2000), rng, warp)]
     most = affordable(atlas, 2e5, 200, 30_000)
@@ -109,7 +107,7 @@ def importance_sample(
             f"{_WORST_PARETO_K} is good) and an effective size of {ess:.0f} (at least {_LEAST_ESS}), and one draw "
             f'carries {largest:.1%} of them. Use method="nuts".'
         )
-    elif share * (unreached := atlas.unexplored if unreached is None else unreached) > _MOST_UNEXPLORED:
+    elif share * (unreached := atlas.unexplored) > _MOST_UNEXPLORED:
         failure = (
             f"Too many models fit for this approximation: {unreached:.0%} of the evidence lies in ones that "
             'the search did not reach. Use method="nuts", or a smaller library.'
@@ -130,6 +128,8 @@ def importance_sample(
 
 
 def _smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    from arviz_stats.base import array_stats  # It is slow to import, and the default method does without it.
+
     with np.errstate(all="ignore"):
         # ArviZ takes log likelihoods, whose negatives are its log weights.
         smoothed, pareto_k = array_stats.psislw(np.minimum(log_weights.max() - log_weights, 700))

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from scipy.special import log_ndtr
 
 from ..library.basis import Evaluator
+from ..numerics.compiled import Module
 from .families import Censored, Family
 from .grid import Grid
 
@@ -83,7 +84,7 @@ class Scores(NamedTuple):
     sd_information: Any
 
 
-class Measurements(eqx.Module):
+class Measurements(Module):
     """The readings, the observation that predicts them, and the family of their noise."""
 
     readings: Readings

@@ -10,6 +10,7 @@ import numpyro
 
 from ..dynamics.ode.stepping import Schedule, march
 from ..dynamics.ode.transitions import Transition
+from ..numerics.compiled import Module
 from .filter import Filter, NoiseLaw
 from .observations import Measurements
 from .priors.unknowns import Unknowns, Values
@@ -25,7 +26,7 @@ class Prediction(NamedTuple):
     path: Any
 
 
-class Likelihood(eqx.Module):
+class Likelihood(Module):
     """The charts linearise `predict`, and the model scores the data against it."""
 
     data: Measurements
@@ -90,7 +91,7 @@ class Filtered(Likelihood):
         return Prediction(path[:, -2 * width : -width], path[:, -width:], path)
 
 
-class StateSpace(eqx.Module):
+class StateSpace(Module):
     """The NumPyro model. Its arrays are arguments to compiled code, so like data sets share that code."""
 
     unknowns: Unknowns

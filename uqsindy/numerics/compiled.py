@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -17,6 +18,12 @@ _executables: OrderedDict[Any, Future[Any]] = OrderedDict()
 
 # NumPyro keeps its handlers on one global stack, so only one thread may trace a model at a time.
 tracing = threading.RLock()
+
+
+class Module(eqx.Module):
+    """A frozen dataclass that is a pytree. Equinox would make each bound method one too, at 100 µs a call."""
+
+    __getattribute__ = object.__getattribute__
 
 
 class Compiled:

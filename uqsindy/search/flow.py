@@ -12,11 +12,11 @@ from ..dynamics.ode.transitions import Transition
 from ..library.basis import Basis
 from ..model.grid import Grid
 from ..model.model import Model
-from ..numerics.compiled import Compiled
+from ..numerics.compiled import Compiled, Module
 from .coordinates import Coordinates
 
 
-class _Intervals(eqx.Module):
+class _Intervals(Module):
     spans: Span
     transition: Transition = eqx.field(static=True)
 

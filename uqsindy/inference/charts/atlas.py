@@ -34,7 +34,6 @@ class Atlas:
     def __init__(self, density: Density, rng: np.random.Generator, share: float = 1.0) -> None:
         self.effort = effort = np.sqrt(share)
         self.density, self.positions, self._rng = density, density.positions, rng
-        self.proposal = Proposal.of(self.positions, long_tails=True)
         self.supports: dict[bytes, Support] = {}
         self._frontier: dict[bytes, tuple[float, LocalEvidence]] = {}
         self._tried: set[bytes] = set()
@@ -61,6 +60,11 @@ class Atlas:
         """The effective share of importance draws, were they spread over the pieces in the best way."""
         masses, efficiencies = np.array([(piece.log_mass, piece.efficiency) for piece in self.pieces]).T
         return float(normalised(masses) @ efficiencies**-0.5) ** -2
+
+    @property
+    def proposal(self) -> Proposal:
+        """Where z is drawn from. The worse the charts, the more of the posterior lies in their tails."""
+        return Proposal(self.positions, float(np.clip(1 - self.efficiency, 0.15, 0.7)), long_tails=True)
 
     @property
     def misfit(self) -> float:

@@ -39,7 +39,7 @@ class Piece:
 
 def tested_piece(density: Density, mode: Mode, linear: Linearisation, rng: np.random.Generator) -> Piece:
     chart, count = build_chart(density, mode, linear), 80 if density.cost < 200 else 32
-    proposal, ends = Proposal.of(density.positions, long_tails=False), np.full(count, mode.end)
+    proposal, ends = Proposal(density.positions, 0.15, long_tails=False), np.full(count, mode.end)
     z = proposal.draw(rng, ends)
     log_weights = np.sort(locate(density, [chart], np.zeros(count, int), z).log_density - proposal.log_density(z, ends))
     log_weights = np.maximum(log_weights, mode.evidence - 1e4)

@@ -1,7 +1,7 @@
 """Independent draws from charts, and their importance weights."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,44 +10,54 @@ from ...numerics.algebra import log_sum_exp
 from ..density import Density
 from .chart import Chart
 
+# Each row is a normal: its sd for the scales, for the soft axes, and for the three stiffest axes.
+_MILD = np.array([[1.4, 1.4, 1.4, 1.4, 1.4]])
+# The noise's scales have long tails, and the far ends of a bent ridge leave its chart along the stiffest axes.
+_LONG_TAILED = np.array([[2.2, 1.2, 1.2, 1.2, 1.4], [1.6, 1.5, 1.6, 1.8, 2.5], [1.4, 1.2, 1.6, 3.0, 9.0]])
+# Those sds suit so many scales and soft axes. More of them widen less, or no draw would land.
+_FEW = np.array([4, 9])
 
-class Proposal(NamedTuple):
-    """The mixture of centred normals that z is drawn from.
 
-    Each normal has a share and an sd for every coordinate. `tails` widens it along a chart's three stiffest axes,
-    which vary between charts and come just before the coordinate `ends`.
+class Proposal:
+    """The mixture that z is drawn from: a standard normal, and a `wide_share` of wider ones that bound the weights.
+
+    A chart's stiffest axes come just before its coordinate `end`. Those beyond it are standard normal exactly.
     """
 
-    shares: np.ndarray
-    sds: np.ndarray
-    tails: np.ndarray
+    def __init__(self, positions: Positions, wide_share: float, long_tails: bool) -> None:
+        wide = _LONG_TAILED if long_tails else _MILD
+        self._positions, self._table = positions, np.vstack([np.ones(5), wide])
+        self._shares = np.append(1 - wide_share, np.full(len(wide), wide_share / len(wide)))
+        self._known: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
-    @classmethod
-    def of(cls, positions: Positions, long_tails: bool) -> "Proposal":
-        """Mostly standard, with some wider draws to keep the weights bounded.
-
-        The far ends of a bent ridge leave its chart along the stiffest axes, and `long_tails` reaches them.
-        """
-        sds = np.ones((4, positions.size))
-        sds[:, : positions.lead] = np.array([1, 1.4, 1.2, 1.2])[:, None]
-        if not long_tails or positions.shared < 7:
-            return cls(np.array([0.85, 0.15]), sds[:2], np.ones((2, 0)))
-        return cls(np.array([0.7, 0.1, 0.1, 0.1]), sds, np.array([[1, 1, 1], [1, 1, 1], [1, 1.3, 2.5], [1.3, 2.5, 8]]))
-
-    def _stiffest(self, ends: Any) -> np.ndarray:
-        return np.maximum(ends, 3)[..., None] + np.arange(-self.tails.shape[1], 0)
+    def _normals(self, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sds (normal, coordinate), the half precisions (coordinate, normal), and each normal's log height."""
+        if end not in self._known:
+            scales, sds = len(self._positions.scales), np.ones((len(self._shares), self._positions.size))
+            stiff = max(end - 3, scales)
+            soft = min(stiff, self._positions.lead)
+            damping = np.sqrt(_FEW / np.maximum([scales, soft - scales], _FEW))
+            sds[:, :soft] = np.repeat(self._table[:, :2] ** damping, [scales, soft - scales], axis=1)
+            sds[:, stiff:end] = self._table[:, 5 - (end - stiff) :]
+            heights = np.log(self._shares) - np.log(sds * np.sqrt(2 * np.pi)).sum(axis=1)
+            self._known[end] = sds, sds.T**-2 / 2, heights
+        return self._known[end]
 
     def draw(self, rng: np.random.Generator, ends: np.ndarray) -> np.ndarray:
-        normal = rng.choice(len(self.shares), len(ends), p=self.shares)
-        sds = self.sds[normal]
-        sds[np.arange(len(ends))[:, None], self._stiffest(ends)] *= self.tails[normal]
-        return sds * rng.standard_normal(sds.shape)
+        normal = np.cumsum(self._shares[:-1]).searchsorted(rng.random(len(ends)))
+        z = rng.standard_normal((len(ends), self._positions.size))
+        for end in set(ends.tolist()):
+            z[ends == end] *= self._normals(end)[0][normal[ends == end]]
+        return z
 
-    def log_density(self, z: np.ndarray, ends: Any) -> np.ndarray:
-        precisions, stiffest = self.sds.T**-2, self._stiffest(ends)
-        widened = np.take_along_axis(z, stiffest, -1)[..., None] ** 2 * precisions[stiffest] * (self.tails.T**-2 - 1)
-        heights = np.log(self.shares / self.tails.prod(axis=1)) - np.log(self.sds * np.sqrt(2 * np.pi)).sum(axis=1)
-        return log_sum_exp(heights - (z**2 @ precisions + widened.sum(axis=-2)) / 2)
+    def log_density(self, z: np.ndarray, ends: np.ndarray | int) -> np.ndarray:
+        if not isinstance(ends, np.ndarray):
+            _, half_precisions, heights = self._normals(ends)
+            return log_sum_exp(heights - z**2 @ half_precisions)
+        values = np.empty(len(z))
+        for end in set(ends.tolist()):
+            values[ends == end] = self.log_density(z[ends == end], end)
+        return values
 
 
 class Located(NamedTuple):

@@ -22,9 +22,8 @@ from ...numerics.compiled import Compiled
 from ..charts.atlas import Atlas
 from ..charts.chart import Chart
 from ..charts.pieces import Piece, shares
-from ..charts.proposals import locate
 from ..draws import Draws
-from ..importance import Warp, affordable, importance_sample
+from ..importance import Warp, affordable, draws_from, importance_sample
 from ..mcmc.nuts import chart_density
 from .guides import Guide
 
@@ -158,16 +157,13 @@ def _weigh(atlas: Atlas, warp: Warp, rng: np.random.Generator) -> None:
 
     The plain bound would starve just those pieces whose guides fit worst, and which need the most draws.
     """
-    pieces, density = atlas.pieces, atlas.density
+    pieces = atlas.pieces
     spread = np.sqrt(shares(pieces))
     counts = (affordable(atlas, 5e4, 64, 8000) * spread / spread.sum()).astype(int)
     which = np.repeat(np.arange(len(pieces)), np.where(counts < _PARTICLES, 0, counts))
     if not len(which):
         return
-    noise = atlas.proposal.draw(rng, ends := atlas.ends[which])
-    z, log_det = warp(which, noise)
-    points = locate(density, [piece.chart for piece in pieces], which, z)
-    log_weights = np.fmax(points.log_density + log_det - atlas.proposal.log_density(noise, ends), -1e300)
+    log_weights = draws_from(atlas, which, rng, warp).log_weights
     for index in np.unique(which):
         piece, own = pieces[index], log_weights[which == index]
         bound = log_sum_exp(own) - np.log(len(own))

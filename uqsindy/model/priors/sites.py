@@ -13,9 +13,10 @@ import numpyro
 import numpyro.distributions as dist
 
 from ...library.distributions import decode, is_default
+from ...numerics.compiled import Module
 
 
-class Site(eqx.Module):
+class Site(Module):
     """One sample site. Its value is `squash(centre + spread θ)`, so that θ's prior is near N(0, 1).
 
     Without a `law` the prior is that normal exactly: a normal, or a log-normal above `lower` or below `upper`. With a
@@ -149,7 +150,7 @@ def _standardise(law: str) -> tuple[float, float, Any, Any]:
     return middle, (high - low) / 2.95, lower, upper
 
 
-class Block(eqx.Module):
+class Block(Module):
     """One group of unknowns, as an array (..., column). Sites supply the entries that are NaN in `known`."""
 
     known: Any

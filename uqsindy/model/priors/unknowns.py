@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
+from ...numerics.compiled import Module
 from .sites import Block, Site
 from .slabs import PERCENT, Magnitude, slab_distribution
 from .switches import Switches, SwitchPrior
@@ -34,7 +35,7 @@ class Values(NamedTuple):
         return 1 / (1 + self.white_ratio**2)
 
 
-class Coefficients(eqx.Module):
+class Coefficients(Module):
     """Ξ = offset + matrix @ free. The free vector holds, in this order:
 
     - `own`: those with a prior of their own;
@@ -78,7 +79,7 @@ class Coefficients(eqx.Module):
         return xp.asarray(self.offset) + (free @ self.matrix.T).reshape(*free.shape[:-1], *self.offset.shape)
 
 
-class Unknowns(eqx.Module):
+class Unknowns(Module):
     """Every unknown of the model, as NumPyro sites and as one standardised vector θ."""
 
     coefficients: Coefficients

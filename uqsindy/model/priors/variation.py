@@ -11,6 +11,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from ...numerics.compiled import Module
 from .sites import Site
 
 # The prior probability that the runs differ at all, and the mean sd between them as a share of a value's size.
@@ -21,7 +22,7 @@ STATED_MEDIAN, STATED_WIDTH = 0.5, 1.3
 _LEAST_RATIO = 0.01
 
 
-class Variation(eqx.Module):
+class Variation(Module):
     """The arrays have an entry for each unknown that may vary.
 
     Attributes:
