@@ -26,6 +26,7 @@ from ..results.modes import mode_notes
 from ..results.posterior import Posterior
 
 METHODS = ("nuts", "svi", "gaussian")
+MOST_KEPT = 40_000_000  # Draws x (cells of Ξ + unknowns). A posterior holds several copies of each.
 
 
 @takes_statements
@@ -57,6 +58,7 @@ def fit(
     """
     check_sampling(method, guide, seed, chains, draws)
     model = _as_model(data, library, statements)
+    _check_kept(model, chains * (draws or 0))
     grows = model is not data and library is None
     return posterior_of(model, model is not data, method, seed, guide, chains, draws, progress, grows)
 
@@ -111,6 +113,15 @@ def check_sampling(method: str, guide: str | None, seed: int, chains: int, draws
     if chains * (draws or 2000) > MOST_DRAWS:
         raise ModelError(
             f"{chains} chains of {draws or 2000:,} draws exceed the limit of {MOST_DRAWS:,} in all. Ask for fewer."
+        )
+
+
+def _check_kept(model: Model, draws: int) -> None:
+    size = model.basis.allowed.size + model.positions.size
+    if draws * size > MOST_KEPT:
+        raise ModelError(
+            f"{draws:,} draws of this model exceed its limit of {MOST_KEPT // size:,} in all, which keeps within 8 GB "
+            "of memory. Ask for fewer."
         )
 
 

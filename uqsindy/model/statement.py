@@ -28,7 +28,8 @@ FORMS = ("trajectory", "weak", "strong")
 LEAST_POINTS = 5
 MOST_STATES = 30
 MOST_COEFFICIENTS = 1000
-MOST_JACOBIAN_ENTRIES = 10**8
+# Memory grows as rows x states x (coefficients + 60): the Jacobian, and the solver's and the filter's own arrays.
+MOST_SIZE, _PER_READING = 50_000_000, 60
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -324,8 +325,8 @@ def _check_record(data: Any, states: Sequence[str], structure: Structure) -> Non
             f"{MOST_STATES} and {MOST_COEFFICIENTS:,}. Lower the degree, give each equation its own library, or "
             "use uqsindy.sindy."
         )
-    if (entries := rows * len(states) * free) > MOST_JACOBIAN_ENTRIES:
+    if rows > (most := MOST_SIZE // (len(states) * (free + _PER_READING))):
         raise ModelError(
-            f"{rows:,} rows, {len(states)} states and {free:,} candidate coefficients multiply to {entries:,}, and "
-            f'a fit takes at most {MOST_JACOBIAN_ENTRIES:,}. Thin the rows, shrink the library, or pass form="weak".'
+            f"There are {rows:,} rows, and with {len(states)} states and {free:,} coefficients a fit takes at "
+            f'most {most:,}, which keeps within 8 GB of memory. Thin the rows, shrink the library, or pass form="weak".'
         )
