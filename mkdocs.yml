@@ -18,6 +18,7 @@ nav:
   - Libraries and known physics: libraries.md
   - How to fit:
       - Several runs and blanks: how-to/runs.md
+      - Runs that differ: how-to/populations.md
       - Inputs and time: how-to/inputs.md
       - Doses: how-to/doses.md
       - What an instrument sees: how-to/observations.md

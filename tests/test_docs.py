@@ -9,6 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -28,6 +29,16 @@ def code_of(path):
     return [cell.source for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def like_theophylline():
+    """A simulated table with the columns of R's Theoph, which the project does not ship."""
+    rng, t = np.random.default_rng(0), np.array([0.25, 0.5, 1, 2, 4, 6, 9, 12, 24])
+    ka, clearance, volume = np.array([1.5, 2.8, 32])[:, None, None] * rng.lognormal(0, 0.25, (3, 6, 1))
+    ke = clearance / volume
+    conc = 315 / volume * ka / (ka - ke) * (np.exp(-ke * t) - np.exp(-ka * t)) + rng.normal(0, 0.2, (6, len(t)))
+    columns = {"Subject": np.repeat(range(1, 7), len(t)), "Wt": 70, "Dose": 4.5, "Time": np.tile(t, 6)}
+    return pd.DataFrame(columns | {"conc": conc.ravel()})
+
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("notebooks/*.ipynb"))]
 
 
@@ -37,6 +48,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.gl
 @pytest.mark.parametrize("path", [path for path in PAGES if code_of(path)], ids=lambda path: path.name)
 def test_examples_run(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if path.name == "population.ipynb":
+        like_theophylline().to_csv("theoph.csv", index=False)
     namespace = {"__name__": "example", "display": repr}
     for block in code_of(path):
         exec(compile(block, str(path), "exec"), namespace)

@@ -12,7 +12,6 @@ from .priors.coefficients import CoefficientPrior
 from .priors.defaults import Priors
 from .priors.sites import Block, Site
 from .priors.stated import SpikeSlab
-from .priors.variation import STATED_MEDIAN, STATED_WIDTH
 from .statement import Statement
 
 
@@ -37,7 +36,8 @@ def describe(statement: Statement, choices: Choices, priors: Priors, system: Any
     for name, (title, labels) in blocks.items():
         lines += _priors(title, priors.blocks[name], labels) if name in priors.blocks else []
     if (variation := priors.variation) is not None:
-        law = f"LogNormal({np.log(STATED_MEDIAN):.3g}, {STATED_WIDTH})" if variation.stated else "(0 or Chi2(1))"
+        law = f"max(Normal({-variation.threshold:g}, 1), 0)**2"
+        law = f"LogNormal(0, {variation.width:g})" if variation.stated else law
         lines += [
             f"  sd between runs[{n}] ~ {s:.3g} * {law}" for n, s in zip(choices.varying, variation.scale, strict=True)
         ]

@@ -87,24 +87,31 @@ class Coordinates:
 
     def loc(self, data: Measurements, path: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Where the model's observation centres the readings (node, column)."""
-        linked = data.readings.linked
         if isinstance(data.observation, Direct):
+            linked = data.readings.linked
             return data.nearest_turn(np, path[:, : linked.shape[1]], linked, np.array(data.angles))
-        inner = self.values(theta)[1]
-        loc = data.loc(np, self.unlink(path), inner if theta.ndim == 1 else inner[data.readings.run])
-        return np.where(np.isfinite(loc), loc, linked - _UNDEFINED * linked.std(axis=0))
+        return self._observed(data, path, self.values(theta)[1])
+
+    def _observed(self, data: Measurements, path: np.ndarray, inner: np.ndarray) -> np.ndarray:
+        linked = data.readings.linked
+        loc = data.loc(np, self.unlink(path), inner if inner.ndim == 1 else inner[data.readings.run])
+        return (
+            loc if np.isfinite(loc).all() else np.where(np.isfinite(loc), loc, linked - _UNDEFINED * linked.std(axis=0))
+        )
 
     def loc_slopes(
         self, data: Measurements, path: np.ndarray, theta: np.ndarray, chosen: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The derivatives of `loc`, as (node, column, state) and (node, column, chosen unknown)."""
+        inner, slopes = (each[..., : self._inner] for each in self.free(theta))
 
-        def change(by_path: np.ndarray | float, by_theta: np.ndarray | float) -> np.ndarray:
-            return self.loc(data, path + by_path, theta + by_theta) - self.loc(data, path - by_path, theta - by_theta)
+        def change(by_path: np.ndarray | float, by_inner: np.ndarray | float) -> np.ndarray:
+            ahead, behind = (self._observed(data, path + side * by_path, inner + side * by_inner) for side in (1, -1))
+            return ahead - behind
 
         nudges = _NUDGE * (np.abs(path) + _NUDGE * np.abs(path).max(axis=0) + 1e-100)
         by_state = [change(nudges * unit, 0) for unit in np.eye(path.shape[1])]
         by_unknowns = np.zeros((*data.y.shape, len(chosen)))
         for i in np.flatnonzero(chosen < self._inner):
-            by_unknowns[..., i] = change(0, _NUDGE * (np.arange(theta.shape[-1]) == chosen[i])) / (2 * _NUDGE)
+            by_unknowns[..., i] = change(0, _NUDGE * slopes * (np.arange(self._inner) == chosen[i])) / (2 * _NUDGE)
         return np.stack(by_state, axis=-1) / (2 * nudges[:, None]), by_unknowns

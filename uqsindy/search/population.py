@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.priors.variation import DIFFERING_CHANCE, TYPICAL_SPREAD
+from ..model.priors.variation import DIFFERING_CHANCE, THRESHOLD, TYPICAL_SPREAD
 from ..numerics.algebra import log_sum_exp, normalised, triangle, with_target
 from ..numerics.random_effects import best_deviations, log_evidence, summed_out
 from .banded import Reduced
 from .smoother import Estimate, Smoother
 
 # The shares that are tried, and their weights under the prior of `Variation`.
-_ROOTS = np.geomspace(0.04, 2, 12)
-SHARES, _LOG_WEIGHTS = TYPICAL_SPREAD * _ROOTS**2, np.log(normalised(np.log(_ROOTS) - _ROOTS**2 / 2))
+_ROOTS = np.geomspace(0.06, 3, 12)
+SHARES, _LOG_WEIGHTS = TYPICAL_SPREAD * _ROOTS**2, np.log(normalised(np.log(_ROOTS) - (_ROOTS + THRESHOLD) ** 2 / 2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from ...model.priors.positions import Positions
 from ..density import Density
 from .chart import MOST_CUTS, Chart
-from .funnels import Funnel, knotted_skew_for, no_skew, skew_for
+from .funnels import Funnel, has_knots, knotted_skew_for, no_skew, skew_for
 from .laplace import Mode
 from .linearisation import Linearisation
 
@@ -16,8 +16,9 @@ _MOST_STRETCH = 0.35
 # A scale with a larger sd, beside its prior's 1, is scanned at these shares of so many of its sds.
 _VAGUE = 0.2
 _SCAN, _SCAN_REACH = np.linspace(-1, 1, 20), 8.0
-# Under a noise law every scale is scanned: near its mode in steps of its sd, up to `_VAGUE`, and across its prior.
+# With knots every scale is scanned: near its mode in steps of its sd, up to `_VAGUE`, and across its prior.
 _NEAR, _ACROSS = np.arange(-8, 7), np.linspace(-4.5, 4.5, 13)
+_NEARER = np.arange(-12, 15) / 2  # A spread's sd may span its plateau too, and so overstate its peak's.
 
 
 def soft_to_stiff(positions: Positions, mode: Mode) -> np.ndarray:
@@ -49,12 +50,13 @@ def _with_skew(density: Density, chart: Chart) -> Chart:
     """Match the quantiles of each scale that the data bound from one side only. Curvature cannot see such a cliff."""
     sds = chart.frame.diagonal()[: chart.skew.shape[1]]
     roles = density.positions.roles
-    scanned = (sds > _VAGUE) | chart.cuts[:, : len(sds)].any(axis=0) | (knotted := density.positions.has_noise_law)
-    if not len(vague := np.setdiff1d(np.union1d(np.flatnonzero(scanned), roles["run_spread"]), roles["hyper"])):
+    scanned = (sds > _VAGUE) | chart.cuts[:, : len(sds)].any(axis=0) | (knotted := has_knots(density.positions))
+    if not len(vague := np.setdiff1d(np.flatnonzero(scanned), roles["hyper"])):
         return chart
     reach = np.minimum(_SCAN_REACH, 3.5 / sds[vague])[:, None] * _SCAN
     if knotted:
-        near, across = np.minimum(sds[vague, None], _VAGUE) * _NEAR, _ACROSS - chart.centre[vague, None]
+        steps = _NEAR if density.positions.has_noise_law else _NEARER
+        near, across = np.minimum(sds[vague, None], _VAGUE) * steps, _ACROSS - chart.centre[vague, None]
         reach = np.hstack([near, across]) / sds[vague, None]
     z = np.tile(chart.origin(), (*reach.shape, 1))
     z[np.arange(len(vague)), :, vague] += reach

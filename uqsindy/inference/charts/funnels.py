@@ -18,8 +18,8 @@ from .linearisation import Drag, Linearisation
 
 # A skewed coordinate keeps at least the rest of its slope on its short side.
 _MOST_LEAN = 0.7
-# Under a noise law a scale leans at many knots, each rounded off over this width. A long record can give sigma a
-# narrow peak beside a wide plateau, on which the kicks explain everything.
+# Some scales lean at many knots, each rounded off over this width, because they can have a narrow peak beside a wide
+# plateau: sigma where a noise law's kicks explain everything, and the spread between runs where there may be none.
 _KNOTS, _ROUNDING = np.linspace(-3.5, 3.5, 29), 0.06
 
 
@@ -34,9 +34,13 @@ def skewed(xp: Any, skew: Any, z: Any) -> tuple[Any, Any]:
     return xp.concatenate([moved, z[..., len(offset) :]], axis=-1), log_slope.sum(axis=-1)
 
 
+def has_knots(positions: Positions) -> bool:
+    return positions.has_noise_law or len(positions.roles["run_spread"]) > 0
+
+
 def no_skew(positions: Positions) -> np.ndarray:
     """The `skew` that changes nothing."""
-    rows = 2 + (len(_KNOTS) if positions.has_noise_law else 1)
+    rows = 2 + (len(_KNOTS) if has_knots(positions) else 1)
     return np.outer(np.arange(rows) == 1, np.ones(len(positions.scales)))
 
 

@@ -1,7 +1,7 @@
 """Runs that differ: each has its own value of some coefficients and inner parameters.
 
 A run's value is normal about the population's, or log-normal where a sign is known. The sd between runs is
-exactly zero with probability one half, and is otherwise `scale` times a chi-squared draw, which spans decades.
+`scale` times the square of a normal's excess over a threshold. So it is either exactly zero, or spans decades.
 Both cases come from one normal site, so a sampler moves between them as it does along any other direction.
 """
 
@@ -14,10 +14,12 @@ import numpy as np
 from ...numerics.compiled import Module
 from .sites import Site
 
-# The prior probability that the runs differ at all, and the mean sd between them as a share of a value's size.
-DIFFERING_CHANCE, TYPICAL_SPREAD = 0.25, 0.35
-# For an unknown that is stated to vary, the log of the sd is normal, with this median (in scales) and this sd.
-STATED_MEDIAN, STATED_WIDTH = 0.5, 1.3
+# The prior probability that the runs differ at all, and the scale of the sd between them as a share of a value's size.
+DIFFERING_CHANCE, TYPICAL_SPREAD = 0.25, 0.15
+# Where real runs differ at all, most coefficients do. This threshold gives each the probability 0.84.
+THRESHOLD = -1.0
+# For an unknown that is stated to vary, the log of the sd is normal about that of the scale, with this sd.
+STATED_WIDTH = 1.3
 # A run that a rough fit has put beyond a bound is placed at this share of the population's distance from it.
 _LEAST_RATIO = 0.01
 
@@ -32,6 +34,7 @@ class Variation(Module):
         feeds: (varying, term, equation): what it adds to Ξ.
         linear: True where runs are normal. Otherwise the log of their distance from `anchor` is or, if
             `curvature` is one over the distance to a second bound, the logit between the two.
+        threshold, width: The stored `THRESHOLD` and `STATED_WIDTH`.
         stated: Whether the user said that they vary.
     """
 
@@ -46,6 +49,8 @@ class Variation(Module):
     feeds: Any
     runs: int = eqx.field(static=True)
     stated: bool = eqx.field(static=True)
+    threshold: Any = THRESHOLD
+    width: Any = STATED_WIDTH
 
     def sites(self) -> tuple[Site, Site]:
         """The standard normals behind the spreads, and behind each run's deviations."""
@@ -57,12 +62,12 @@ class Variation(Module):
 
     def spread(self, xp: Any, raw: Any) -> Any:
         """The sd between runs, in the coordinates in which they are normal."""
-        return self.scale * (STATED_MEDIAN * xp.exp(STATED_WIDTH * raw) if self.stated else xp.maximum(raw, 0) ** 2)
+        return self.scale * (xp.exp(self.width * raw) if self.stated else xp.maximum(raw - self.threshold, 0) ** 2)
 
     def raw(self, spread: np.ndarray) -> np.ndarray:
         """The inverse of `spread`, for spreads above zero."""
         share = spread / self.scale
-        return np.log(share / STATED_MEDIAN) / STATED_WIDTH if self.stated else np.sqrt(share)
+        return np.log(share) / self.width if self.stated else np.sqrt(share) + self.threshold
 
     def moved(self, xp: Any, value: Any, by: Any) -> Any:
         """A run's value, for the population's and a deviation in the coordinates in which runs are normal."""
