@@ -15,6 +15,7 @@ from uqsindy.dynamics.ode.cells import Forcing
 from uqsindy.dynamics.ode.delays import History
 from uqsindy.dynamics.ode.signals import Signal, bezier
 from uqsindy.dynamics.ode.simulate import simulate
+from uqsindy.dynamics.ode.spans import Span
 from uqsindy.library.basis import resolve
 
 T = np.arange(13.0)
@@ -28,12 +29,12 @@ def rough_signal(between, seed):
     return Signal.through(times, rng.normal(size=9), between)
 
 
-def fitted_path(model, xi, x0, parameters=()):
+def fitted_path(model, xi, x0, parameters=(), steps=8):
     """The columns at the rows, as the likelihood has them."""
     values = model.priors.unknowns.values(np.zeros(model.positions.size))
     values = values._replace(xi=np.array(xi, float), x0=np.array(x0, float), parameters=np.array(parameters, float))
     with jax.enable_x64(True):
-        loc = model.with_solver(np.full(len(model.grid.t), 8), False).space.likelihood.predict(values, None).loc
+        loc = model.with_solver(np.full(len(model.grid.t), steps), False).space.likelihood.predict(values, None).loc
     return np.asarray(loc)[~np.isnan(model.grid.readings).all(axis=1)]
 
 
@@ -132,3 +133,20 @@ def test_a_positive_state_empties_and_stays_empty():
     assert_allclose(uq.Equations(basis, [[-1]]).simulate(T, [4])[:, 0], np.maximum(2 - T / 2, 0) ** 2, atol=1e-7)
     paths = simulate(basis, [[[-1]]] * 64, np.arange(64)[:, None] % 2, T / 4, process_noise=1.0)
     assert paths.min() == 0 and not paths[::2].any() and paths[1::2, 1].std() > 0.2
+
+
+def test_dry_friction_sticks_and_the_likelihood_knows_its_slope():
+    """Each swing is shorter by twice the friction, and the fourth ends where the spring is too weak to go on."""
+    t, friction = np.pi * np.arange(7), 0.13
+    exact = np.array([1, -0.74, 0.48, -0.22, -0.04, -0.04, -0.04])
+    model = uq.Model(uq.Data(exact, t), uq.Terms(["x", "sign(x_t)"]), time_order=2, noise="normal")
+    xi = np.array([[0, -1], [0, -friction], [1, 0]])
+    assert_allclose(uq.Equations(model.basis, xi).simulate(t, [1, 0])[:, 0], exact, atol=1e-6)
+    assert_allclose(fitted_path(model, xi, [[1, 0]], steps=200)[:, 0], exact, atol=2e-3)
+    # The start's speed moves the turn, which a literal sign would hide from the derivative.
+    motion = model.transition(False)
+    with jax.enable_x64(True):
+        span = Span(0.0, 1.5 * np.pi)
+        slopes = motion.linearise(np.array([1.0, -0.3]), span, 400, (xi, np.zeros(0)))[1]
+    ends = [uq.Equations(model.basis, xi).simulate([0, span.length], [1, v])[-1] for v in (-0.3, -0.3001)]
+    assert_allclose(slopes[:, 1], (ends[0] - ends[1]) / 1e-4, atol=0.1)

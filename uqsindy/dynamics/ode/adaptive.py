@@ -3,7 +3,6 @@
 Every shape here is one of a few constants, so new times, inputs or numbers of draws compile nothing.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,11 +14,13 @@ from jax import lax
 
 from ...numerics.fusion import COMPILER_OPTIONS, Turns, fused, fusing
 from .signals import bezier
-from .solvers import UnrolledTsit5, right_side
+from .solvers import UnrolledTsit5
+from .switches import sticking, switched_rate
 
 NODES = 320
 STEPS = 2000
 _FLOOR = 1e-6  # A state is followed closely until it is this share of its scale.
+_STICKING = 10  # In a step's allowed errors: how near to zero a state must come to stick there.
 
 
 class Window(NamedTuple):
@@ -55,7 +56,7 @@ class Progress(NamedTuple):
     steps: Any
 
 
-def _rate(evaluator: Callable, window: Window, draws: Draws, s: Any, y: Any) -> Any:
+def _rate(evaluator: Any, window: Window, draws: Draws, s: Any, y: Any) -> Any:
     """dy/ds, where the inputs and the noise are those of one cell: see `_in_cell`."""
     x, u = y * draws.scale, None
     if window.inputs is not None:
@@ -63,8 +64,8 @@ def _rate(evaluator: Callable, window: Window, draws: Draws, s: Any, y: Any) -> 
         u = [bezier(points, share) for points in (*window.inputs.T, *(() if draws.delayed is None else draws.delayed))]
     if draws.positive is not None:
         x = jnp.where(draws.positive & (x < 0), 0.0, x)
-    terms = evaluator(jnp, x, u, window.start + s * window.duration, draws.parameters)
-    rate = right_side(terms, draws.xi, y, guarded=True)
+    drive = u, window.start + s * window.duration, draws.parameters
+    rate = switched_rate(evaluator, draws.xi, x, drive, True, sticking(x, _STICKING * window.rtol * draws.scale))
     if draws.noise is not None:
         unfed = False if draws.positive is None else draws.positive & (x == 0) & (rate == 0)
         rate += draws.noise * jnp.where(draws.log_states | unfed, x, 1.0)
@@ -80,7 +81,7 @@ def _in_cell(window: Window, draws: Draws, cell: Any) -> tuple[Window, Draws]:
     return window._replace(nodes=nodes, inputs=inputs), draws._replace(noise=noise, delayed=delayed)
 
 
-def _explicit(evaluator: Callable, zero: Any, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
+def _explicit(evaluator: Any, zero: Any, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
     rate = jax.jit(partial(_rate, evaluator))  # The inner jit traces the library once for all stages.
 
     def cross(cell: Any, carry: Any) -> Any:
@@ -114,7 +115,7 @@ def _explicit(evaluator: Callable, zero: Any, window: Window, draws: Draws, y: A
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
-def advance_explicitly(evaluator: Callable, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
+def advance_explicitly(evaluator: Any, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
     """Tsit5, with each draw choosing its own steps and stopping at every node.
 
     A batched `diffeqsolve` does the same, but takes several times as long both to compile and to run.
@@ -123,7 +124,7 @@ def advance_explicitly(evaluator: Callable, window: Window, draws: Draws, y: Any
         return fused(partial(_explicit, evaluator), window, draws, y, s)
 
 
-def _implicit(evaluator: Callable, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
+def _implicit(evaluator: Any, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
     def rate(s: Any, y: Any, _: None) -> Any:
         cell = jnp.maximum(jnp.searchsorted(window.nodes, s, method="scan_unrolled") - 1, 0)
         return _rate(evaluator, *_in_cell(window, draws, cell), s, y)
@@ -159,6 +160,6 @@ def _implicit(evaluator: Callable, window: Window, draws: Draws, y: Any, s: Any)
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
-def advance_implicitly(evaluator: Callable, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
+def advance_implicitly(evaluator: Any, window: Window, draws: Draws, y: Any, s: Any) -> Progress:
     """Kvaerno5, for stiff draws."""
     return jax.vmap(partial(_implicit, evaluator, window), in_axes=-1, out_axes=-1)(draws, y, s)

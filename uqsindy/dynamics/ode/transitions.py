@@ -13,6 +13,7 @@ from ...library.basis import Basis, Evaluator
 from .moments import Axes, SigmaPoints, carried, kicked
 from .solvers import ChordKvaerno5, FixedStep, UnrolledTsit5, identity, jacobian, right_side
 from .spans import Span
+from .switches import ramp, switched_rate
 
 # A map reads a delayed input this share of the delay late, lest rounding give it the held value before.
 _LATE = 1e-7
@@ -126,6 +127,11 @@ class Ode(Transition):
     def step(self, x: jax.Array, span: Span, law: Any) -> jax.Array:
         term = diffrax.ODETerm(jax.jit(self.rate))  # The inner jit traces the library once for all stages.
         return self.solver.step(term, 0.0, span.length, span.jump(x), self._driven(span, law), None, False)[0]
+
+    def rate(self, elapsed: Any, x: jax.Array, args: tuple[Span, Any]) -> jax.Array:
+        span, (xi, parameters) = args
+        drive = span.inputs_at(elapsed), span.t + elapsed, parameters
+        return switched_rate(self.evaluator, xi, x, drive, self.guarded, ramp(x, span.length))
 
     def _driven(self, span: Span, law: Any) -> tuple[Span, Any]:
         return span.lagged(self.evaluator.lags(jnp, law[1])) if span.histories else span, law
