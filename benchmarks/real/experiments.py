@@ -11,7 +11,8 @@ from benchmarks.trials import arguments
 
 def beside(draws, name, published):
     low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95])
-    return f"{name} = {middle:.3g} [{low:.3g}, {high:.3g}], which {'holds' if low <= published <= high else 'MISSES'} {published:g}"
+    outcome = "holds" if low <= published <= high else "MISSES"
+    return f"{name} = {middle:.3g} [{low:.3g}, {high:.3g}], which {outcome} {published:g}"
 
 
 def viral_load(folder, **options):

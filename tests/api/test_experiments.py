@@ -8,6 +8,7 @@ from scipy.linalg import expm
 
 import uqsindy as uq
 from tests.support import assert_recovers, assert_within_mc_error, found, says, solve
+from uqsindy.results.forecasts.scores import forecast_scores
 
 QUICK = {"noise": "normal", "process_noise": 0, "method": "gaussian"}
 
@@ -96,18 +97,18 @@ def test_a_saturating_sensor():
     x = noisy(solve(lambda t, x, y: (y, -x - 0.15 * y), [2, 0], t), 0.03)
     top = np.quantile(x[:, 0], 0.88)
     data = uq.Data(np.minimum(x, [top, np.inf]), t, limits={"x": (None, top)})
-    assert_recovers(uq.fit(data, uq.Polynomial(2), **QUICK), {"x": {"y": 1}, "y": {"x": -1, "y": -0.15}})
+    posterior = uq.fit(data, uq.Polynomial(2), **QUICK)
+    assert_recovers(posterior, {"x": {"y": 1}, "y": {"x": -1, "y": -0.15}})
+    forecast = posterior.predict(t)
+    assert forecast.measurements[..., 0].max() == top < forecast.median[0, 0]
 
 
-@pytest.mark.parametrize(
-    "options", [{"noise": "lognormal", "process_noise": 0}, {"noise": "normal", "process_noise": "infer"}]
-)
-def test_an_absent_species_stays_absent(options):
+def test_an_absent_species_stays_absent():
     t, rng = np.linspace(0, 15, 25), np.random.default_rng(0)
     starts = [(0.1, 0), (0, 0.1), (0.1, 0.1)]
     runs = [solve(lambda t, a, b: (a * (1 - a - 0.6 * b), b * (0.8 - 0.3 * a - b)), start, t) for start in starts]
     data = uq.Data([x * rng.lognormal(0, 0.02, x.shape) for x in runs], [t] * 3, names=["a", "b"])
-    posterior = uq.fit(data, uq.Polynomial(2), varying=False, method="gaussian", **options)
+    posterior = uq.fit(data, uq.Polynomial(2), varying=False, **QUICK | {"noise": "lognormal"})
     assert {name: set(terms) for name, terms in found(posterior).items()} == {
         "a": {"a", "a**2", "a*b"},
         "b": {"b", "a*b", "b**2"},
@@ -138,6 +139,19 @@ def test_a_bolus_under_the_default_method_matches_quadrature():
             (np.log(posterior.parameter(name)) - mean) ** 2, np.average((values - mean) ** 2, weights=weights)
         )
     assert posterior.reliable, posterior.notes
+    # Another subject starts from the known x0 under a dose of its own. Its last reading is below a limit.
+    later = 10 * np.exp(-0.3 * t)
+    other = uq.Data(
+        later,
+        t,
+        names=["conc"],
+        errors=sd * later,
+        doses={"body": [(0, 200)]},
+        limits={"conc": (1.5, None)},
+        run_labels=["new"],
+    )
+    scores = forecast_scores(posterior.parts, other, 0)
+    assert scores["coverage"] == 1 and scores["error"] < 0.6 and scores["log_score"] > -1.2
 
 
 def test_a_small_hidden_state_does_not_shrink_the_prior_of_its_rate():

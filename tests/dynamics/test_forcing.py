@@ -72,6 +72,11 @@ def test_an_input_follows_its_rule(between, u, integral, tolerance):
     assert_allclose(equations.simulate(T[::-1], integral[-1:], {"u": u[::-1]})[::-1, 0], integral, atol=tolerance)
 
 
+def test_a_smooth_input_does_not_swing_across_a_gap():
+    times = np.append(T, 100 + T)
+    assert np.abs(Signal.through(times, np.sin(times), "smooth")(np.arange(12, 100))).max() < 1
+
+
 def test_a_smooth_input_under_a_root_stays_above_zero():
     data = uq.Data(T, T, inputs={"u": np.maximum(np.sin(T), 0)}, between="smooth")
     assert np.isfinite(fitted_path(uq.Model(data, uq.Terms("sqrt(u)"), noise="normal"), [[1]], [[0]])).all()

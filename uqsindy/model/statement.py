@@ -16,6 +16,7 @@ from ..library.candidates import candidates_given
 from ..library.distributions import encode
 from ..library.expressions import symbols_in
 from ..library.grown import Grown
+from ..library.known.positivity import check_absences
 from ..library.known.statements import Known
 from ..library.known.structure import Structure
 from ..library.maps import map_step
@@ -91,7 +92,8 @@ class Statement:
         step = map_step(data, discrete, lags, time_order)
         basis, free = candidates_given(data, library, known, lags if step else time_order, hidden, step, diffusion)
         form = form or ("trajectory" if isinstance(data, Data) else "weak")
-        process = _process_setting(process_noise, basis.states)
+        process = _process_setting(process_noise, getattr(basis, "physical", basis.states))
+        process = process if isinstance(process, str) else np.pad(process, (0, len(basis.states) - len(process)))
         # The exact ODE, asked for by name, is the paper's model, whose noise is independent.
         # A map or a noise law is there to explain the very memory that correlated noise would.
         independent = _is(process, "off") or step or diffusion is not None
@@ -130,6 +132,7 @@ class Statement:
         """Itself, if a fit can be made of it."""
         if self.form == "trajectory":
             _check_record(self.data, self.basis.states, self.structure)
+            check_absences(self.basis, self.structure, self.data.runs)
         else:
             _check_regression(self)
         return self

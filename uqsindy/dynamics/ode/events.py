@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...data.runs import Run
+from ...errors import DataError
 from ...library.basis import Basis
 from ...library.known.windows import openings, snapped
 from ..arguments import dose_table
@@ -28,6 +29,10 @@ def jumps(run: Run, basis: Basis, t: np.ndarray) -> Jump:
     for window, (opens, closes) in zip(basis.windows, _windows(run, basis), strict=True):
         states = [basis.states.index(name) for name in window.states]
         lasting = np.searchsorted(opens, t) - np.searchsorted(closes, t, side="right")
+        if lasting[t < t[-1]].max(initial=0) >= len(states):
+            raise DataError(
+                f"More windows of {window.column!r} overlap than this model has room for. Build a new Model."
+            )
         in_use, closed = np.arange(len(states)) < lasting[:, None], np.isin(t, closes)[:, None]
         lost[:, states], shifted[:, states] = leaves & (closed | ~in_use), leaves & closed & in_use
     return Jump(lost, shifted, added)

@@ -126,6 +126,9 @@ def _spline_cells(knots: np.ndarray, arriving: np.ndarray, leaving: np.ndarray) 
         spline = make_interp_spline(times, samples, k=min(SMOOTH_DEGREE, len(times) - 1))
         values.append(spline(times[:-1, None] + shares * np.diff(times)[:, None]))
     bernstein = bezier(list(np.eye(len(shares))), shares[:, None])
-    cells = np.linalg.solve(bernstein, np.vstack(values).T).T
+    # Across a long gap a spline can swing far beyond anything that was recorded. A line stands in there.
+    curves, lines = np.vstack(values), bezier([leaving[:-1, None], arriving[1:, None]], shares)
+    wild = (np.abs(curves - lines) > np.ptp([arriving, leaving]) / 2).any(axis=1, keepdims=True)
+    cells = np.linalg.solve(bernstein, np.where(wild, lines, curves).T).T
     cells[:, 0], cells[:, -1] = leaving[:-1], arriving[1:]
     return cells

@@ -48,6 +48,15 @@ def with_absences(basis: Basis, structure: Structure, runs: Sequence[Run]) -> tu
     return basis, replace(structure, x0={**structure.x0, **starts})
 
 
+def check_absences(basis: Basis, structure: Structure, runs: Sequence[Run]) -> None:
+    """Refuse other data for a model whose starts came from the zeros in the first."""
+    for name in basis.absent:
+        column = basis.columns.index(name)
+        shown = [np.nan_to_num(run.x[:, column]).any() and not len(run.doses.get(name, ())) for run in runs]
+        if ((_starts(structure, name, runs) == 0) & shown).any():
+            raise ModelError(f"This model lacks {name!r} in a run in which these data show it. Build a new Model.")
+
+
 def _starts(structure: Structure, name: str, runs: Sequence[Run]) -> np.ndarray:
     return np.resize(structure.x0.get(name, np.nan), len(runs))
 

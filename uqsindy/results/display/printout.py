@@ -69,7 +69,8 @@ def _terms(posterior: Posterior) -> Section | None:
     structure, basis = posterior.model.structure, posterior.model.basis
     shown &= ~table.index.isin(getattr(basis, "accumulators", ()), level=0)
     all_named = structure.required.all() and all(name.isidentifier() for name in structure.names)
-    if all_named or not shown.any():  # The tables of named unknowns then say it all.
+    # Where unknowns stand inside terms or observations, their own tables say it all.
+    if (all_named and basis.parameters) or not shown.any():
         return None
 
     free, required = (flags.T.ravel() for flags in declared_terms(posterior.model.structure, posterior.inclusion.shape))

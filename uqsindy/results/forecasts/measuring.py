@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 if TYPE_CHECKING:
+    from ...data.runs import Run
     from ...model.model import Model
 
 
@@ -48,14 +49,17 @@ def add_noise(
     return np.where(np.isnan(noisy), states[..., : noisy.shape[-1]], noisy)
 
 
-def log_density(model: Model, y: np.ndarray, states: np.ndarray, sigma: np.ndarray, errors: Any) -> np.ndarray:
-    """The log density (draw, time, state) of measurements y (time, state) given each draw's states."""
-    noise = model.family
+def log_density(model: Model, run: Run, states: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    """The log density (draw, time, column) of a run's measurements, given each draw's values of the columns."""
+    noise, y, errors, side = model.family, run.x, run.errors, run.censored
     with np.errstate(all="ignore"):
         loc, sd = _spread_about(model, states, sigma)
         if errors is not None:
             sd = np.where(np.isnan(errors), sd, errors * noise.link_slope(y))
-        return noise.log_density(y, loc, sd)
+        density = noise.log_density(y, loc, sd)
+        return (
+            density if side is None else np.where(side, noise.log_tail(np, side * (noise.link(y) - loc) / sd), density)
+        )
 
 
 def _spread_about(model: Model, states: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

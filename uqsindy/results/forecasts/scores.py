@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,8 @@ from scipy.special import logsumexp
 from ...data.names import listed
 from ...data.runs import Data, Run
 from ...errors import DataError
+from ...library.known.positivity import is_absent
+from ...model.observations import Measurements
 from ..draws import thin
 from ..mixture import shares
 from .driving import Changes
@@ -45,7 +48,9 @@ def forecast_scores(parts: Sequence[tuple[Model, xr.Dataset]], unseen: Data, see
         clean, seen = states[..., : len(data.names)], ~np.isnan(run.x)
         # A draw that has blown up gives the measurement no density, and lies at no finite distance.
         score = logsumexp(np.where(np.isnan(density), -np.inf, density), axis=0) - np.log(len(states))
-        error = np.median(np.where(np.isnan(clean), np.inf, clean), axis=0) - run.x
+        error, side = np.median(np.where(np.isnan(clean), np.inf, clean), axis=0) - run.x, run.censored
+        if side is not None:  # Beyond a limit, any forecast on that side is right.
+            error, noisy = np.where(side * error > 0, 0, error), np.where(side * (noisy - run.x) > 0, run.x, noisy)
         lower, upper = central_interval(noisy, PROB)
         cells.append(np.stack([score, (error / spread) ** 2, (lower <= run.x) & (run.x <= upper)])[:, seen])
         failed.append(np.isnan(states).any(axis=(1, 2)).mean())
@@ -56,7 +61,11 @@ def forecast_scores(parts: Sequence[tuple[Model, xr.Dataset]], unseen: Data, see
 def _outcomes(model: Model, draws: xr.Dataset, run: Run, seed: int) -> tuple[Run, tuple[np.ndarray, ...]]:
     """The rows of a held-out run that count; and each draw's states, measurements and log density of those rows."""
     (run, states), count = _forecast(model, draws, run, seed), len(model.data.names)
-    density = log_density(model, run.x, states[..., :count], draws["sigma"].values[:, :count], run.errors)
+    columns, angles = states[..., :count], np.isin(model.data.names, model.data.angles)
+    columns[:] = Measurements.nearest_turn(np, columns, np.nan_to_num(run.x), angles)
+    lacking = [name in model.basis.absent and is_absent(run, i, name) for i, name in enumerate(model.data.names)]
+    run = replace(run, x=np.where(lacking, np.nan, run.x))
+    density = log_density(model, run, columns, draws["sigma"].values[:, :count])
     labels = [fitted.label for fitted in model.data.runs]
     continued = labels.index(run.label) if run.label in labels else None
     return run, (states, measure(model, draws, states, seed, run.t, continued)[..., :count], density)
@@ -76,10 +85,16 @@ def _forecast(model: Model, draws: xr.Dataset, run: Run, seed: int) -> tuple[Run
             )
         later = run.take(run.t > end)
         return later, continue_run(model, draws, index, later.t, Changes(inputs, run.doses or None), seed)
+    starts = [model.structure.x0.get(name, np.nan) for name in model.basis.states]
+    if all(np.ndim(start) == 0 and np.isfinite(start) for start in starts):
+        t = run.t if model.basis.windows else np.append(run.start, run.t)
+        x0 = np.tile(starts, (draws.sizes["draw"], 1))
+        return run, start_afresh(model, draws, x0, t, run, Changes(), seed)[:, -len(run.t) :]
     if model.basis.states != model.data.names or np.isnan(run.x[0]).any() or run.start < run.t[0]:
         raise DataError(
             f"Held-out run {run.label!r} is new, so it starts from its first row, which must hold all of "
-            f"{listed(model.basis.physical)}. Hold out the ends of the runs instead, as in held_out=0.25."
+            f"{listed(model.basis.physical)}. State them in Known(x0=...), or hold out the ends of "
+            "the runs, as in held_out=0.25."
         )
     # The first row is itself noisy, so each draw starts from its own remeasurement of it.
     start = measure(model, draws, np.tile(run.x[0], (draws.sizes["draw"], 1, 1)), seed + 1)[:, 0]
