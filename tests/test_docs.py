@@ -94,6 +94,10 @@ def test_calls_that_only_the_prose_spells_out(decay_data, tmp_path):
     np.testing.assert_allclose(uq.datasets.cubic_oscillator_equations().simulate(start.t, [2, 0]), start.x, atol=1e-6)
     data.to_frame().to_csv(tmp_path / "well.csv")
     assert functools.partial(uq.read_table, tmp_path / "well.csv", time="t", states="x")().names == ("x",)
+    data.to_frame().assign(conc=2.5).to_csv(tmp_path / "plate.csv")
+    assert uq.read_table(tmp_path / "plate.csv", time="t", states="x", run="conc", inputs=["conc"]).input_names == (
+        "conc",
+    )
     grids = {"time": np.arange(12.0), "lat": np.arange(13.0), "lon": np.arange(14.0)}
     dataset = xr.DataArray(np.random.default_rng(0).random((12, 13, 14)), grids).to_dataset(name="u")
     assert uq.Field.from_xarray(dataset, t="time", x="lon", y="lat").values.shape == (1, 12, 14, 13)

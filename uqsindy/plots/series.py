@@ -116,7 +116,8 @@ def plot_phase(
     if joined:
         ax.add_collection(LineCollection(lines, color=COLOURS[0], lw=0.8, alpha=alpha, rasterized=True))
     else:
-        ax.scatter(*np.concatenate(lines).T, s=12, color=COLOURS[0], lw=0, alpha=alpha, rasterized=True)
+        across, up = np.concatenate(lines).T
+        ax.scatter(across, up, s=12, color=COLOURS[0], lw=0, alpha=alpha, rasterized=True)
     ax.plot([], [], color=COLOURS[0], lw=1, label="posterior draws")
     if len(points):
         size = dot_size(len(points))
