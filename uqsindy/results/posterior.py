@@ -92,9 +92,8 @@ class Posterior:
 
     @property
     def left_sides(self) -> list[str]:
-        """How each equation is labelled in tables and plots: `x'`, or `u_t` for a field."""
-        suffix = "'" if isinstance(self.model.data, Data) else "_t"
-        return [name + suffix for name in self.model.basis.states]
+        """How each equation is labelled in tables and plots: `x'`, `u_t` for a field or `x[k+1]` for a map."""
+        return [name + self.model.basis.mark for name in self.model.basis.states]
 
     def models(self, top: int | None = None) -> pd.DataFrame:
         """The models among the draws, ranked: probability, number of terms, and each equation's terms."""
