@@ -279,7 +279,7 @@ def _require_enough(name: str, values: np.ndarray, grids: Mapping[str, np.ndarra
         )
 
 
-def _checked_names(names: list[str]) -> tuple[str, ...]:
+def _checked_names(names: Sequence[str]) -> tuple[str, ...]:
     for name in names:
         stem, _, suffix = name.rpartition("_")
         if name in ("t", "x", "y") or (stem in names and suffix and set(suffix) <= set("xy")):

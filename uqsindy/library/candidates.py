@@ -39,7 +39,7 @@ def candidates_given(
     hidden: Sequence[str],
     step: float,
     diffusion: Any,
-) -> tuple[Basis | FieldBasis, Structure]:
+) -> tuple[Any, Structure]:
     """The same with what is known, and the free parameters that it leaves."""
     if isinstance(data, Data):
         refuse_wrapped_angles(data)

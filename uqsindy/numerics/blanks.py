@@ -76,7 +76,7 @@ def fill_blanks(values: np.ndarray, grids: Sequence[np.ndarray]) -> Filled:
     modes, rng, share = _Modes(grids), np.random.default_rng(0), 1 - blank.mean()
 
     # The first fill assumes only smoothness, as a spline would.
-    roughest = sum(np.ix_(*(np.linspace(0, 1, n) ** 2 for n in blank.shape)))
+    roughest = np.asarray(sum(np.ix_(*(np.linspace(0, 1, n) ** 2 for n in blank.shape))))
     smooth = 1e-6 / (1e-4 + roughest) ** 2
     field = modes.krige((values[nearest] - mean) / scale, blank, smooth)
     floor = np.inf

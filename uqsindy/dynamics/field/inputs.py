@@ -29,7 +29,8 @@ def input_tables(
     `given` maps an input to a number, a steady array, samples at `t`, a pair (times, samples) or a function of
     (t, x[, y]). One that it leaves out is the data's own.
     """
-    given, tables = inputs_by_name(given, basis.inputs), {}
+    given = inputs_by_name(given, basis.inputs)
+    tables: dict[str, InputTable] = {}
     jets, space = basis.subset(np.flatnonzero(xi.any(axis=(0, 2)))).jets, [field.grids[axis] for axis in field.space]
     for k, name in enumerate(basis.inputs, start=len(basis.states)):
         if not (wanted := {symbol: jet.orders for symbol, jet in jets.items() if jet.field == k}):

@@ -77,7 +77,7 @@ def _unknowns(fit: FitRecord) -> Iterator[_Unknown]:
         name = basis.parameters[column]
         holds = np.array([name in symbols_in(term) for term in basis.terms])
         observed = any(name in symbols_in(expression) for expression in basis.observed.values())
-        present = fit.included[:, holds].any(axis=(1, 2)) | observed
+        present = np.logical_or(fit.included[:, holds].any(axis=(1, 2)), always & observed)
         yield _Unknown(name, fit.values.parameters[:, column], fit.theta[:, at], present, False)
     for index, site, at in zip(structure.encoded_priors, unknowns.coefficients.own.sites, roles["own"], strict=True):
         values = site.constrain(np, fit.theta[:, [at]])[0][:, 0]
@@ -146,14 +146,14 @@ def _fixed_combinations(unknowns: list[_Unknown], vague: set[str]) -> Iterator[t
                 left = _width(table[:, members] @ weights) / min(map(_width, (table[:, members] * weights).T))
                 found.append((left, usable[members], weights, logged))
     seen: list[set[int]] = []
-    for left, members, weights, logged in islice(sorted(found, key=lambda each: (len(each[1]), each[0])), 6):
-        if left < 2 * _FIXED and not any(earlier <= set(members) for earlier in seen):
-            seen.append(set(members))
-            names = [loose[i].name for i in members]
-            draws = np.prod(abs(values[:, members]) ** weights, axis=1) if logged else values[:, members] @ weights
+    for left, chosen, weights, logged in islice(sorted(found, key=lambda each: (len(each[1]), each[0])), 6):
+        if left < 2 * _FIXED and not any(earlier <= set(chosen) for earlier in seen):
+            seen.append(set(chosen))
+            names = [loose[i].name for i in chosen]
+            draws = np.prod(abs(values[:, chosen]) ** weights, axis=1) if logged else values[:, chosen] @ weights
             if not logged and np.median(draws) < 0:
                 weights, draws = -weights, -draws
-            signs = np.sign(values[0, members])
+            signs = np.sign(values[0, chosen])
             yield names, _as_product(names, weights, signs) if logged else _as_sum(names, weights), draws
 
 

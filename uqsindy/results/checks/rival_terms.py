@@ -45,9 +45,9 @@ def dependences(fit: FitRecord) -> Iterator[Finding]:
             identity = len(members) <= _MOST_IN_IDENTITY and rms(parts.sum(axis=1)) < exact * parts.std(axis=0).max()
             if identity or _in_doubt(fit.inclusion[members][:, free[members].all(axis=0)]):
                 sets[tuple(sorted(members))] = None
-    for members in sorted(sets, key=len)[:2]:
+    for named in sorted(sets, key=len)[:2]:
         yield Finding(
-            f"The terms {listed([basis.names[i] for i in members])} cannot be told apart here: on these data one "
+            f"The terms {listed([basis.names[i] for i in named])} cannot be told apart here: on these data one "
             "is a combination of the rest, so the prior chooses between them. Add a run from another start, or "
             "remove one from the library."
         )
