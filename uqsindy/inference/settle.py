@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..library.diffusion import with_diffusion
 from ..model.error_models import ErrorModel, prior_probabilities
 from ..model.model import Model
 from ..model.priors.run_scales import unknown_names
@@ -14,7 +15,7 @@ from ..numerics.algebra import normalised
 from ..regression.ode.starts import starting_guesses
 from ..search.coordinates import Guess
 from ..search.descent import Stage, close, excerpt, over_whole_record, search
-from ..search.growth.library import grow
+from ..search.growth.library import Growth, grow
 from ..search.noise_fit import NoiseFit
 from ..search.population import SHARES, typical
 from ..search.rescaling import widening, with_laplace_scale
@@ -88,7 +89,7 @@ def settle(model: Model, open_ended: bool, rng: np.random.Generator, grows: bool
     if model.system is not None:
         return Settled([Rival(_chart_system(model, open_ended, rng), 0.0)], ())
     if model.basis.noise_terms:
-        return _settle_noise_law(model, open_ended, rng)
+        return _settle_noise_law(model, open_ended, grows, rng)
     found, note = searched(model, open_ended), ""
     if grows:
         keep_rivals = isinstance(model.prior, SpikeSlab)
@@ -212,11 +213,12 @@ def _worth_sampling(screened: list[Screened]) -> list[tuple[Screened, float]]:
     return [(each, float(chance / sum(chance for _, chance in chosen))) for each, chance in chosen]
 
 
-def _settle_noise_law(model: Model, open_ended: bool, rng: np.random.Generator) -> Settled:
+def _settle_noise_law(model: Model, open_ended: bool, grows: bool, rng: np.random.Generator) -> Settled:
     """Families are weighed on the filter. The search, whose kicks are of one size, would mistake g² for them."""
-    priors = _open_to(model, open_ended)
+    priors, (note, grown, fits) = _open_to(model, open_ended), _grown_drift(model) if grows else Growth("")
+    model = grown or model
     shooting = Shooting(model.with_prior(SpikeSlab(scale=getattr(model.prior, "scale", None))), excerpt(model))
-    stages = search(shooting, starting_guesses(model.data, model.basis))
+    stages = search(shooting, [] if fits else starting_guesses(model.data, model.basis), fits)
     start = Start.of_search(shooting, max(stages, key=lambda stage: stage.evidence))
     atlas, own = first_atlas(model, start, rng), ErrorModel.of(model.choices)
     start, model = start.at(atlas.density, atlas.best.mode), atlas.density.model
@@ -229,7 +231,21 @@ def _settle_noise_law(model: Model, open_ended: bool, rng: np.random.Generator) 
         if chance > _LEAST_FOR_FAMILY
     ]
     rivals = sorted((rival for rival in rivals if rival.atlas.supports), key=lambda rival: -rival.share)
-    return Settled(rivals or [Rival(atlas, 0.0)], tuple(priors) if open_ended else ())
+    return Settled(rivals or [Rival(atlas, 0.0)], tuple(priors) if open_ended else (), library_note=note)
+
+
+def _grown_drift(model: Model) -> Growth:
+    """The drift's library grows under kicks of one size. The noise law then weighs each added term anew."""
+    stated = model.statement
+    even = replace(stated, diffusion=None, process_noise="infer", noise=model.noise, noise_correlation="off")
+    fit = searched(model.with_statement(replace(even, varying="off").with_library(None)), True).screened[0].fit
+    note, grown, fits = grow(fit.shooting, [fit.stage], isinstance(model.prior, SpikeSlab))
+    if grown is None:
+        return Growth(note)
+    basis, structure = with_diffusion(grown.basis, grown.structure, stated.diffusion)
+    rows, inner = ((0, basis.noise_terms), (0, 0)), basis.parameter_guess[len(grown.basis.parameters) :]
+    fits = [Guess(np.pad(xi, rows), np.append(own, inner)) for xi, own in fits]
+    return Growth(note, model.with_statement(replace(stated, basis=basis, structure=structure)), fits)
 
 
 def _chart_system(model: Model, open_ended: bool, rng: np.random.Generator) -> Atlas:

@@ -124,8 +124,11 @@ class Offer:
         return float(self.value(variables, np.zeros(len(self.shape.unknowns))).std()) or 1.0
 
 
-def offers(values: Variables, hidden: Sequence[str] = ()) -> list[Offer]:
-    """Every term that suits variables with these values. Each form shares its probability among its terms."""
+def offers(values: Variables, hidden: Sequence[str] = (), discrete: bool = False) -> list[Offer]:
+    """Every term that suits variables with these values. Each form shares its probability among its terms.
+
+    A `discrete` record has nothing between its rows, so it may jump across a sine.
+    """
     names = list(values)
     arguments = [name for name in names if name not in hidden and len(np.unique(values[name])) >= _LEAST_VALUES]
     factors = names if len(names) <= FEW_VARIABLES else []
@@ -142,7 +145,7 @@ def offers(values: Variables, hidden: Sequence[str] = ()) -> list[Offer]:
 
     for name in arguments:
         z = values[name]
-        for form in (*_waves(z), *_roots(z), *_saturations(z)):
+        for form in (*_waves(np.sort(z) if discrete else z), *_roots(z), *_saturations(z)):
             add(form, (name,), len(arguments))
     for pair in pairs:
         for form in _of_pairs(*(values[name] for name in pair)):

@@ -58,6 +58,7 @@ def of_record(statement: Statement) -> tuple[Scales, Choices]:
     _check_noise_suits(noise, statement)
     scales = record_scales(statement)
     origins = {rate: state for state, rate in basis.rates.items()}
+    origins |= {name: state for name, (state, _) in basis.earlier.items()}
     sources = [basis.states.index(origins.get(name, name)) for name in basis.states]
     return scales, Choices(
         noise=noise.name,
@@ -198,4 +199,4 @@ def resolution(statement: Statement, scales: Scales, noise: Family) -> np.ndarra
 def steps_for_pace(grid: Grid, scales: Scales, steps_per_spread: float, most: int) -> np.ndarray:
     """Steps for each node, in proportion to how far the quickest state typically moves."""
     reach = grid.spans.length * np.max(scales.rate / scales.spread)
-    return np.clip(np.ceil(steps_per_spread * reach - 1e-6), 1, most).astype(int)
+    return np.clip(np.ceil(steps_per_spread * reach - 1e-6), 1, 1 if grid.step else most).astype(int)

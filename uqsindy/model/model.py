@@ -112,7 +112,10 @@ class Model:
 
     def with_library(self, library: Any) -> Self:
         """The same statements and choices with other candidate terms."""
-        statement = self.statement.with_library(library)
+        return self.with_statement(self.statement.with_library(library))
+
+    def with_statement(self, statement: Statement) -> Self:
+        """The same choices under another statement about the same data."""
         return self._copy(statement=statement, scales=choices.record_scales(statement))
 
     def with_data(self, data: Any, open_ended: bool = False) -> Self:

@@ -53,11 +53,12 @@ class Substeps(NamedTuple):
     @classmethod
     def of(cls, grid: Grid, count: int) -> "Substeps":
         spans, shares, one = grid.spans, np.linspace(0, 1, 2 * count + 1)[:, None], np.eye(grid.y.shape[1])
+        shares = np.zeros((3, 1)) if grid.step else shares  # A map takes one step, from where its interval starts.
         points = grid.inputs[None] if spans.inputs is None else spans.inputs.points.swapaxes(0, 1)
         lost, shifted, doses = (np.zeros(grid.y.shape) if part is None else part for part in spans.jump)
         carried = (1 - lost[..., None]) * one + shifted[..., None] * np.roll(one, 1, axis=1)
         t, inputs = spans.t + shares * spans.length, bezier(list(points), shares[..., None])
-        return cls(spans.length[:, None] / count, t, inputs, carried, doses)
+        return cls(spans.length[:, None] / (len(shares) // 2), t, inputs, carried, doses)
 
 
 class TrialFlow:
@@ -86,28 +87,34 @@ class TrialFlow:
 
     def __call__(self, path: np.ndarray, theta: np.ndarray, steps: object = None) -> "TrialArrival":
         """θ is (unknown,), or (run, unknown) where the runs differ."""
-        return TrialArrival(self, path, theta if theta.ndim == 1 else theta[self.grid.run])
+        return (MapArrival if self.grid.step else TrialArrival)(
+            self, path, theta if theta.ndim == 1 else theta[self.grid.run]
+        )
 
 
 class TrialArrival:
     """Where each interval ends, as `path`. Its derivatives are sums over the steps' `middles`, and cost more."""
 
     def __init__(self, flow: TrialFlow, path: np.ndarray, theta: np.ndarray) -> None:
-        self._flow, base, steps, h = flow, flow.base, flow.substeps, flow.substeps.length
+        self._flow, base, steps = flow, flow.base, flow.substeps
         self._own, *rest = stretches(flow.added, theta)
         self._xi, self._inner = base.values(self._own)
         self._parts = [(each, *each.split(part)) for each, part in zip(flow.added, rest, strict=True)]
         before = base.unlink(path)[flow.grid.previous]
-        x, middles = np.einsum("nij,nj->ni", steps.carried, before) + steps.doses, []
-        for at in range(0, len(steps.t) - 1, 2):
+        x, self.middles = self._advance(np.einsum("nij,nj->ni", steps.carried, before) + steps.doses)
+        x = x + EMPTY * base.logged
+        self.path = base.link(x)
+        self._into, self._out = np.where(base.logged, before, 1), np.where(base.logged, x, 1)[..., None]
+
+    def _advance(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        h, middles = self._flow.substeps.length, []
+        for at in range(0, len(self._flow.substeps.t) - 1, 2):
             first = self._rate(x, at)
             second = self._rate(x + h / 2 * first, at + 1)
             third = self._rate(x + h / 2 * second, at + 1)
             middles.append(x + h / 4 * (first + second))
             x = x + h / 6 * (first + 2 * (second + third) + self._rate(x + h * third, at + 2))
-        x = x + EMPTY * base.logged
-        self.path, self.middles = base.link(x), np.array(middles)
-        self._into, self._out = np.where(base.logged, before, 1), np.where(base.logged, x, 1)[..., None]
+        return x, np.array(middles)
 
     def bend_to(self, path: np.ndarray) -> None:
         """Take the derivatives along a curve that does reach `path`, as the solution of a better model would.
@@ -136,13 +143,18 @@ class TrialArrival:
             rate += offer.value(variables, inner.T)[..., None] * (coefficients @ slabs)
         return rate
 
+    def _slopes(self) -> np.ndarray:
+        """The rate's derivative (step, node, equation, state)."""
+        x, size = self.middles, self.path.shape[1]
+        nudges = _NUDGE * (np.abs(x) + 1e-3 * np.abs(x[0]).mean(axis=0, where=np.isfinite(x[0])) + 1e-100)
+        rates = self._rate(x + nudges * np.eye(size + 1, size)[:, None, None], _MIDDLES)
+        return np.moveaxis(rates[:-1] - rates[-1], 0, -1) / nudges[..., None, :]
+
     @cached_property
     def _propagators(self) -> tuple[np.ndarray, np.ndarray]:
         """How the end responds to the start (node, state, state), and to a rate in each step (step, node, ...)."""
-        x, h, size = self.middles, self._flow.substeps.length[..., None], self.path.shape[1]
-        nudges = _NUDGE * (np.abs(x) + 1e-3 * np.abs(x[0]).mean(axis=0, where=np.isfinite(x[0])) + 1e-100)
-        rates = self._rate(x + nudges * np.eye(size + 1, size)[:, None, None], _MIDDLES)
-        half, one = h / 2 * np.moveaxis(rates[:-1] - rates[-1], 0, -1) / nudges[..., None, :], np.eye(size)
+        h = self._flow.substeps.length[..., None]
+        half, one = h / 2 * self._slopes(), np.eye(self.path.shape[1])
         half = one + half @ (one + half @ (one + half / 3) / 2)
         carried, weights = one / self._out, []
         for step in half[::-1]:
@@ -180,3 +192,26 @@ class TrialArrival:
             change = self._weighted(self._design(x, _MIDDLES, self._inner + nudge * unit) - design) / nudge
             rates += change[..., None] * feed
         return rates * base.free(self._own)[1][..., None, chosen]
+
+
+class MapArrival(TrialArrival):
+    """The same for a map, whose terms are taken at the start and give the end."""
+
+    @property
+    def _shift(self) -> np.ndarray:
+        """Gives each earlier state the value of the next later one."""
+        basis = self._flow.basis
+        return np.eye(len(basis.states), k=-len(basis.direct)) * np.isin(basis.states, list(basis.earlier))[:, None]
+
+    def _advance(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.where(self._flow.substeps.length > 0, self._rate(x, 0) + x @ self._shift.T, x), x[None]
+
+    def bend_to(self, path: np.ndarray) -> None:
+        """There is no curve between the ends."""
+
+    @cached_property
+    def _propagators(self) -> tuple[np.ndarray, np.ndarray]:
+        steps, one = self._flow.substeps, np.eye(self.path.shape[1])
+        moves = steps.length[..., None] > 0
+        slopes = np.where(moves, self._slopes()[0] + self._shift, one) / self._out
+        return slopes @ steps.carried * self._into[:, None], (moves * one / self._out)[None]

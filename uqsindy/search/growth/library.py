@@ -61,14 +61,14 @@ def mending_terms(shooting: Shooting, stages: list[Stage]) -> str:
     """A sentence that names the terms which would mend a misfit, or nothing if none is found."""
     model, basis = shooting.model, shooting.model.basis
     if not len(directions := open_directions(model)):
-        stated = [name in basis.physical and name not in basis.rates for name in basis.states]
+        stated = [name in basis.physical and name not in (*basis.rates, *basis.earlier) for name in basis.states]
         directions = np.eye(len(stated))[stated]
     if (outcome := try_offers(shooting, stages, directions)) is None or outcome.log_odds < _MENDS:
         return ""
     best, phrases = outcome.rivals[0], []
     library, parts = Grown([each.offer for each in best.added], _names_in_use(model)), best.parts(best.estimate.theta)
     for (each, inner, coefficients), term, names in zip(parts, library.added, library.unknowns, strict=True):
-        equations = " and ".join(f"{name}'" for name in np.array(basis.states)[coefficients @ each.slabs != 0])
+        equations = " and ".join(name + basis.mark for name in np.array(basis.states)[coefficients @ each.slabs != 0])
         values = [f"{n} near {u.value(v):.3g}" for n, u, v in zip(names, each.offer.shape.unknowns, inner, strict=True)]
         phrases.append(f"{name_of(term)} in {equations}" + f" ({', '.join(values)})" * bool(values))
     return f"The data ask for {'; '.join(phrases)}, which would raise the log evidence by about {outcome.log_odds:.0f}."

@@ -40,7 +40,7 @@ def try_offers(shooting: Shooting, stages: list[Stage], directions: np.ndarray) 
     faithful = [stage for stage in stages if (stage.level.sigma <= _MOST_NOISE * stages[0].level.sigma).all()]
     stage = max(faithful, key=lambda stage: stage.evidence)
     basis = shooting.model.basis
-    if basis.step or basis.noise_terms or basis.delays or not len(directions) or not np.isfinite(stage.evidence):
+    if basis.noise_terms or basis.delays or not len(directions) or not np.isfinite(stage.evidence):
         return None
     trials = Trials(shooting, stage.level, stage.estimates[0], directions)
     pool = _Pool(trials, trials.fit(Trial((), stage.estimates[0]), iterations=3))
@@ -66,7 +66,11 @@ def _new_offers(trials: Trials) -> list[Offer]:
     basis = trials.shooting.model.basis
     everywhere = basis.allowed[:, trials.directions.any(axis=0)].all(axis=1)
     held = {normal_form(term)[1] for term in compress(basis.terms, everywhere)}
-    return [offer for offer in offers(trials.variables, basis.hidden) if normal_form(offer.term)[1] not in held]
+    return [
+        offer
+        for offer in offers(trials.variables, basis.hidden, bool(basis.step))
+        if normal_form(offer.term)[1] not in held
+    ]
 
 
 def _climb(screen: Screen, pool: "_Pool", rounds: int) -> None:

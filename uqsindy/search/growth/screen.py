@@ -54,7 +54,8 @@ class Screen:
         path, theta, support = estimate.path, estimate.by_run, estimate.support
         smoother = self._trials.smoother(parent.added, path)
         arrival = cast(TrialArrival, smoother.flow(path, theta, smoother.steps))
-        arrival.bend_to(path)
+        if not self._trials.shooting.model.process_noise:  # A curve to where a kick ends would hide the drift.
+            arrival.bend_to(path)
         functions = columns.functions(arrival.variables(arrival.middles))
         own = arrival.by_unknowns(np.arange(len(support)))
         # A term without unknowns that the trial has already is among the movable ones.
