@@ -15,7 +15,7 @@ from .smoother import Estimate, Smoother
 
 _BEAM = 3
 _MOST_NODES = 2500
-_MOST_STAGES = 30
+_MOST_STAGES, _MOST_REFITS = 30, 8
 _MOST_STEPS = 48
 _FRUGAL_SIZE = 500_000
 # Defects as a share of the noise. Sigma is held until they are small, because it would collapse otherwise.
@@ -117,8 +117,13 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray], fits: Sequence[Gue
 
 
 def _kept_exact(shooting: Shooting, level: Level, estimate: Estimate) -> Stage:
-    for _ in range(2):
-        level = replace(level, sigma=shooting.fitted_sigma(estimate, level.ratio.max()))
+    """Refit until the noise and the variation between runs have settled."""
+    level = replace(level, variation=0.0)
+    for turn in range(_MOST_REFITS):
+        before, level = level, replace(level, sigma=shooting.fitted_sigma(estimate, level.ratio.max()))
+        level = shooting.with_variation(level, estimate)
+        if turn > 1 and level.variation == before.variation and (level.sigma > 0.8 * before.sigma).all():
+            break
         level = shooting.with_steps(level, estimate, 0.002, _MOST_STEPS)
         estimate = shooting.smoother(level, estimate.path, robust=False).fit(estimate)
     return Stage(level, improve(shooting.smoother(level, estimate.path, robust=False), [estimate]))
