@@ -49,10 +49,13 @@ def try_offers(shooting: Shooting, stages: list[Stage], directions: np.ndarray) 
     start, offered = pool.best, _new_offers(trials)
     pool.tighten()
     screen = Screen(trials, offered)
-    _climb(screen, pool, _MOST_ROUNDS)
-    # Loose defects can hide a missing term, and be likelier than any exact ODE that lacks it.
-    while not trials.is_closed and pool.shortfall < _HOPELESS and pool.tighten(forced=True):
-        _climb(screen, pool, _FORCED_ROUNDS)
+    _descend(screen, pool, _MOST_ROUNDS)
+    # Runs that cover different states can mimic a missing term by each having their own coefficients.
+    if trials.level.variation and shooting.model.statement.varying == "auto":
+        alike = max((each for each in faithful if not each.level.variation), key=lambda stage: stage.evidence)
+        trials.begin(alike.level, alike.estimates[0], runs_may_differ=False)
+        pool.restart(trials.fit(Trial((), alike.estimates[0]), iterations=3))
+        _descend(screen, pool, _FORCED_ROUNDS + 1)
     rivals, plain = _rivals(pool.records.values()), max(t.evidence for t in pool.records.values() if not t.added)
     # The Laplace approximation overrates a vague trial, and any rival that is not vague will bend in much the same way.
     rivals = [trial for trial in rivals if not trials.is_vague(trial)] or rivals[:1]
@@ -71,6 +74,13 @@ def _new_offers(trials: Trials) -> list[Offer]:
         for offer in offers(trials.variables, basis.hidden, bool(basis.step))
         if normal_form(offer.term)[1] not in held
     ]
+
+
+def _descend(screen: Screen, pool: "_Pool", rounds: int) -> None:
+    _climb(screen, pool, rounds)
+    # Loose defects can hide a missing term, and be likelier than any exact ODE that lacks it.
+    while not pool.is_closed and pool.shortfall < _HOPELESS and pool.tighten(forced=True):
+        _climb(screen, pool, _FORCED_ROUNDS)
 
 
 def _climb(screen: Screen, pool: "_Pool", rounds: int) -> None:
@@ -113,6 +123,16 @@ class _Pool:
         self.records: dict[Hashable, Trial] = {}
         self._add(first)
 
+    def restart(self, *trials: Trial) -> None:
+        """Hold these trials alone, as fitted at a new level."""
+        self._fitted.clear()
+        for trial in trials:
+            self._add(trial)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._trials.is_closed
+
     def _add(self, trial: Trial) -> None:
         self._fitted[key := trial.key()], evidence = trial, trial.evidence + self._trials.log_prior
         if key not in self.records or evidence > self.records[key].evidence:
@@ -144,7 +164,5 @@ class _Pool:
         others = self.rivals()[1:_REFITS]
         if (best := self._trials.tighten(self.best, forced)) is None:
             return False
-        self._fitted.clear()
-        for trial in (best, *(self._trials.fit(other, iterations=4) for other in others)):
-            self._add(trial)
+        self.restart(best, *(self._trials.fit(other, iterations=4) for other in others))
         return bool(np.isfinite(self.best.evidence))

@@ -11,10 +11,11 @@ from scipy.linalg import solve_triangular
 
 from .columns import WIDTH, Products
 
-# For how many offers the best choice is sought, from each start.
-_CLIMBERS = 6
+# For how many offers the best choice is sought, from each start, and for how many the second best is proposed too.
+_CLIMBERS, _SECOND_CHANCES = 6, 2
 # Rounding may leave a normal matrix indefinite by this share of its diagonal.
 _JITTER = 1e-12
+_COEFFICIENT_SIZES = 0.01, 10.0
 
 
 class Movable(NamedTuple):
@@ -67,11 +68,9 @@ class Scores:
             gram = self._gram - np.einsum("kic,kjc->ijc", along, along)
             pull = self._cross[-1] - np.tensordot(fitted, along, 1)
             score = self._log_prior + fitted @ fitted / 2 - np.log(root.diagonal()).sum() + self._odds @ choice
-            for _ in range(WIDTH):
-                pivot = np.maximum(gram[0, 0], 1)
-                score = score + (pull[0] ** 2 / pivot - np.log(pivot)) / 2
-                slope = gram[0, 1:] / pivot
-                gram, pull = gram[1:, 1:] - slope[:, None] * gram[0, 1:], pull[1:] - slope * pull[0]
+            # A move within the cell changes the term in proportion to its coefficient, which a first pass finds.
+            size = np.clip(np.abs(_summed_out(gram, pull, 1.0)[1]), *_COEFFICIENT_SIZES)
+            score = score + _summed_out(gram, pull, size)[0]
             self._scores[key] = np.nan_to_num(score, nan=-np.inf, neginf=-np.inf)
         return self._scores[key]
 
@@ -112,7 +111,7 @@ class Scores:
         return [(i, np.frombuffer(choices[best[i]], bool)) for i in np.argsort(-table.max(axis=0))[:count]]
 
     def best(self, count: int) -> list[Proposal]:
-        """The most promising changes, best first."""
+        """The most promising changes."""
         now, own, flips = self._now, ~self._is_added, np.eye(len(self._now), dtype=bool)
         for choice in (now, now & own, *(now ^ flips[now]), now & False, *flips[own & (self._odds > -1)]):
             self._score(choice)
@@ -122,7 +121,12 @@ class Scores:
             starts += [(offer, choice) for offer in np.argsort(-self._by_offer(self._score(choice)))[:_CLIMBERS]]
         for offer, choice in starts + self._ranked(_CLIMBERS):
             self._score(self._climb(self._best_cell(offer, choice), choice))
-        return [self._proposal(*each) for each in self._ranked(count)]
+        ranked = self._ranked(count)
+        # The choice that seems to suit an offer best may owe that to the linearisation.
+        for offer, _ in ranked[:_SECOND_CHANCES]:
+            by_choice = sorted(self._scores, key=lambda key: -self._by_offer(self._scores[key])[offer])
+            ranked += [(offer, np.frombuffer(key, bool)) for key in by_choice[1:2]]
+        return [self._proposal(*each) for each in ranked]
 
     def _proposal(self, offer: int, choice: np.ndarray) -> Proposal:
         """The coefficients are those for the centre of the offer's best cell."""
@@ -133,3 +137,18 @@ class Scores:
         theta[support] = fitted[1:]
         gain = self._by_offer(self._score(choice))[offer] - self._score(self._now)[-1]
         return Proposal(cell if cell < self._starts[-1] else None, fitted[0], theta, support, gain)
+
+
+def _summed_out(gram: np.ndarray, pull: np.ndarray, size: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's gain in log evidence and its coefficient, if its moves have the prior sd `size`.
+
+    `gram` holds standard normal priors already.
+    """
+    gain = np.zeros(pull.shape[-1])
+    for last in range(WIDTH - 1, -1, -1):
+        precision = size**-2.0 if last else 1.0
+        pivot = np.maximum(gram[last, last] - 1, 0) + precision
+        gain += (pull[last] ** 2 / pivot - np.log(pivot / precision)) / 2
+        mean, slope = pull[last] / pivot, gram[last, :last] / pivot
+        gram, pull = gram[:last, :last] - slope[:, None] * gram[last, :last], pull[:last] - slope * pull[last]
+    return gain, mean

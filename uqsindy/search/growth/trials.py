@@ -27,8 +27,8 @@ _LEAST_NOISE = 1e-3
 _STEP_ERROR, _MOST_STEPS = 0.02, 8
 # Defects have heavy tails above the first ratio to the noise, and are as good as closed at the second.
 _ROBUST_RATIO, _CLOSED_RATIO = 0.03, 0.006
-# Roughly what process noise pays in prior odds and for its unknown size, in nats.
-_PROCESS_NOISE_COST = 3.0
+# Roughly what a further source of spread pays in prior odds and for its unknown size, in nats.
+_SPREAD_COST = 3.0
 _NEIGHBOURS = 12
 # The posterior sd of the logarithm of an inner unknown, beyond which its ridge bends too far to sample well.
 _VAGUE = 0.3
@@ -94,9 +94,14 @@ class Trials:
         values = np.hstack([shooting.coordinates.unlink(start.path), shooting.grid.inputs]).T
         named = zip((*basis.states, *basis.inputs), values, strict=True)
         self.variables = {name: column for name, column in named if name not in basis.accumulators}
-        self.level = self._with_noise(level, level.sigma, start.path, keep_defects=True)
+        self.begin(level, start, runs_may_differ=True)
         self._substeps = cache(partial(Substeps.of, shooting.grid))
         self._steps, self._least_defect = 1, np.zeros(start.path.shape)
+
+    def begin(self, level: Level, start: Estimate, runs_may_differ: bool) -> None:
+        """Go to the level of one of the search's fits."""
+        self.level = self._with_noise(level, level.sigma, start.path, keep_defects=True)
+        self._runs_may_differ = runs_may_differ
 
     def _with_noise(self, level: Level, sigma: np.ndarray, path: np.ndarray, keep_defects: bool = False) -> Level:
         shooting = self.shooting
@@ -123,6 +128,7 @@ class Trials:
     def _refit_variation(self, trial: Trial) -> bool:
         """Runs that seemed to differ may only have lacked a term, and a better fit may show that they do differ."""
         may_vary, before = self._may_vary(len(trial.estimate.theta)), self.level.variation
+        may_vary &= self._runs_may_differ
         if found := differences(self.smoother(trial.added, trial.estimate.path), trial.estimate, may_vary):
             differ = found.likely or self.shooting.model.statement.varying != "auto"
             self.level = replace(self.level, variation=found.share if differ else 0.0)
@@ -187,8 +193,8 @@ class Trials:
 
     @property
     def log_prior(self) -> float:
-        """That of the level. Defects that matter are process noise, whose size is one more unknown."""
-        return -_PROCESS_NOISE_COST * float(self.level.ratio.max() > _ROBUST_RATIO)
+        """That of the level. Defects that matter are process noise, and runs that differ have a spread."""
+        return -_SPREAD_COST * (int(self.level.ratio.max() > _ROBUST_RATIO) + bool(self.level.variation))
 
     def _tighter(self, trial: Trial) -> Level:
         """The next level, with the noise that this trial leaves once its defects are small."""
@@ -213,7 +219,7 @@ class Trials:
             if self.is_closed and np.allclose(tighter.sigma, self.level.sigma, rtol=0.03, atol=0):
                 break
             trial = self.fit(trial, tighter, iterations=4)
-            if not forced and not trial.evidence > best - _PROCESS_NOISE_COST * (not self.is_closed):
+            if not forced and not trial.evidence > best - _SPREAD_COST * (not self.is_closed):
                 break
             self.level, best, moved, forced = tighter, max(best, trial.evidence), trial, False
         return moved
