@@ -20,7 +20,7 @@ def describe(statement: Statement, choices: Choices, priors: Priors, system: Any
     lines = [f"Model of {', '.join(basis.states)}", f"  Likelihood: {_likelihood(statement, choices, system)}"]
     lines.append(f"  Noise: {choices.noise}{', correlated in time' * choices.correlated}")
     lines += [f"  {rule}" for rule in input_rules(statement.data)]
-    lines += [f"  Prior: {statement.prior}", *_coefficients(priors.coefficients)]
+    lines += [f"  Prior: {statement.prior}", *_coefficients(priors.coefficients, basis.mark if basis.step else "'")]
     if threshold:
         lines.append(f"  A term counts as included above {threshold:.0%} of its equation's rate.")
     blocks = {
@@ -56,11 +56,12 @@ def _likelihood(statement: Statement, choices: Choices, system: Any) -> str:
     return f"{kind}, by {'Kvaerno5' if choices.stiff else 'Tsit5'} with {count} steps between rows"
 
 
-def _coefficients(prior: CoefficientPrior) -> list[str]:
+def _coefficients(prior: CoefficientPrior, mark: str) -> list[str]:
     structure = prior.structure
-    width = max(map(len, structure.names), default=0)
+    names = [name.replace("': ", f"{mark}: ") for name in structure.names]
+    width = max(map(len, names), default=0)
     lines = []
-    for i, name in enumerate(structure.names):
+    for i, name in enumerate(names):
         text = f"scale {prior.scale[i]:<10.3g}"
         if isinstance(prior.prior, SpikeSlab):
             text += f"inclusion {prior.probability[i]:<8.3g}"

@@ -18,9 +18,10 @@ from ..dynamics.arguments import on_clock
 from ..dynamics.equations import Equations
 from ..errors import DataError, ModelError
 from . import mixture, population, storage, tables
-from .display import figures, printout, sections
+from .display import figures, laws, printout, sections
 from .draws import Ranking, pooled, rank_models
 from .forecasts.forecast import Forecast
+from .laws import Arrangement, fokker_planck
 from .modes import Modes
 
 if TYPE_CHECKING:
@@ -61,9 +62,24 @@ class Posterior:
         return sample.assign(shared_coefficient=shared) if shared.size else sample
 
     @cached_property
+    def arrangement(self) -> Arrangement:
+        """How the tables lay Ξ out."""
+        return Arrangement(self.model.basis)
+
+    @cached_property
+    def terms(self) -> xr.Dataset:
+        """The draws of `xi` and `included` as the tables show them, with an equation `g2(x)` for each noise law."""
+        return self.arrangement.of_sample(self.sample)
+
+    @property
+    def declared(self) -> list[np.ndarray]:
+        """Which cells of the tables were inferred, and which the user put in every model."""
+        return [*map(self.arrangement, tables.declared_terms(self.model.structure, self.model.basis.allowed.shape))]
+
+    @cached_property
     def ranking(self) -> Ranking:
         """The distinct models among the draws as arrays, most probable first. `models()` tabulates them."""
-        return rank_models(pooled(self.sample["included"]))
+        return rank_models(pooled(self.terms["included"]))
 
     @cached_property
     def _modes(self) -> Modes:
@@ -75,29 +91,44 @@ class Posterior:
 
         Named unknowns with a prior of their own take their medians, since they may range over decades.
         """
+        (xi, inner), basis = self._most_probable, self.model.basis
+        if basis.noise_terms:
+            xi, basis = xi[: -basis.noise_terms], basis.drift_basis
+        return Equations(basis, xi, inner, data=self.model.data)
+
+    @cached_property
+    def diffusion(self) -> Equations | None:
+        """That model's g² in dx = f dt + g dW, or None if the fit was given no `diffusion`."""
+        if not (basis := self.model.basis).noise_terms:
+            return None
+        xi, inner = self._most_probable
+        return Equations(basis.noise_basis, xi[-basis.noise_terms :], inner, variances=True)
+
+    @property
+    def _most_probable(self) -> tuple[np.ndarray, np.ndarray | None]:
         chosen = np.flatnonzero(self.ranking.rank_of_draw == 0)[self._modes.rows[0]]
-        xi = np.where(self.ranking.supports[0], pooled(self.sample["xi"])[chosen].mean(axis=0), 0.0)
+        xi = np.where(pooled(self.sample["included"])[chosen[0]], pooled(self.sample["xi"])[chosen].mean(axis=0), 0.0)
         structure, named = self.model.structure, self.sample.indexes.get("shared", ())
         for index in (i for i in structure.encoded_priors if structure.names[i] in named):
             values = pooled(self.sample["shared_coefficient"].sel(shared=structure.names[index]))[chosen]
             xi += (np.median(values) - values.mean()) * structure.matrix[:, index].reshape(xi.shape)
         inner = np.median(pooled(self.sample["parameters"])[chosen], axis=0) if "parameters" in self.sample else None
-        return Equations(self.model.basis, xi, inner, data=self.model.data)
+        return xi, inner
 
     @property
     def inclusion(self) -> pd.DataFrame:
         """The probability that each term (row) is in each equation (column)."""
-        included = self.sample["included"]
+        included = self.terms["included"]
         return pd.DataFrame(pooled(included).mean(axis=0), included.indexes["term"], included.indexes["equation"])
 
     @property
     def left_sides(self) -> list[str]:
-        """How each equation is labelled in tables and plots: `x'`, `u_t` for a field or `x[k+1]` for a map."""
-        return [name + self.model.basis.mark for name in self.model.basis.states]
+        """How each equation is labelled in tables and plots: `x'`, `x[k+1]`, `g2(x)`, or `u_t` for a field."""
+        return self.arrangement.left_sides
 
     def models(self, top: int | None = None) -> pd.DataFrame:
         """The models among the draws, ranked: probability, number of terms, and each equation's terms."""
-        return tables.model_table(self.ranking, list(self.model.basis.names), self.left_sides, top)
+        return tables.model_table(self.ranking, self.arrangement.terms, self.left_sides, top)
 
     def modes(self) -> pd.DataFrame:
         """The separate answers that the most probable set of terms allows. Usually there is one.
@@ -116,7 +147,8 @@ class Posterior:
 
         sampled = [ErrorModel.of(model.choices) for model in (self.model, *self.rivals)]
         rows = list(dict.fromkeys([*sampled, *(ErrorModel(*each) for each in self._considered)]))
-        table = pd.DataFrame(rows, pd.Index([row.name for row in rows], name="error model"))
+        names = [row.name.replace("ODE", "map") if self.model.basis.step else row.name for row in rows]
+        table = pd.DataFrame(rows, pd.Index(names, name="error model"))
         counts = np.bincount(mixture.error_model_of_draws(self.idata), minlength=len(rows))
         table.insert(0, "probability", counts / counts.sum())
         return table.rename(columns={"disturbed": "process_noise", "correlated": "noise_correlation"})
@@ -135,7 +167,7 @@ class Posterior:
         Columns that end in `_all_models` average over every draw, absent terms included. Those that end
         in `_if_present` use only the draws that hold the term; `lower` and `upper` enclose `prob` of them.
         """
-        return tables.term_table(self.sample, prob)
+        return tables.term_table(self.terms, prob)
 
     def parameter(self, name: str, run: int | str | None = None) -> xr.DataArray:
         """The draws (chain, draw) of a named unknown: the population's median, or one run's own value."""
@@ -164,7 +196,14 @@ class Posterior:
 
     def to_latex(self) -> str:
         """The most probable model in LaTeX."""
-        return self.equations.to_latex()
+        parts = [each.to_latex() for each in (self.equations, self.diffusion) if each is not None]
+        return "".join(parts).replace("\n\\end{aligned}\\begin{aligned}", r" \\")
+
+    def fokker_planck(self) -> Any:
+        """The most probable model's equation for the density p of the states, as a SymPy `Eq`."""
+        if self.diffusion is None or self.model.basis.step:
+            raise ModelError("A Fokker-Planck equation needs continuous time and a noise law. Fit with diffusion=.")
+        return fokker_planck(self.equations, self.diffusion)
 
     def predict(
         self,
@@ -261,6 +300,7 @@ class Posterior:
     plot_residuals = figures.plot_residuals
     plot_ppc = figures.plot_ppc
     plot_elbo = figures.plot_elbo
+    plot_diffusion = laws.plot_diffusion
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the whole fit to one netCDF file, which `uqsindy.load` and ArviZ both read."""

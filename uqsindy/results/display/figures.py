@@ -11,9 +11,11 @@ from ...data.arrays import on_calendar
 from ...data.names import as_list, listed, position
 from ...data.runs import Data, Run
 from ...errors import DataError
+from ...library.basis import lagged_names
+from ...library.maps import every_step
 from ..draws import pooled
 from ..forecasts.forecast import Forecast, central_interval
-from ..tables import declared_terms, scalars
+from ..tables import scalars
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -100,6 +102,7 @@ def _forecast_over(posterior: Posterior, run: Run, unseen: Run | None, draws: in
             changes["doses"] = {name: np.unique(pairs, axis=0) for name, pairs in doses.items()}
     t = np.unique(t)
     dense = np.interp(np.linspace(0, len(t) - 1, np.clip(4 * len(t), 300, 3000)), np.arange(len(t)), t)
+    dense = every_step(t, step) if (step := posterior.model.basis.step) else dense
     return posterior.predict(dense, run=run.label, draws=draws, **changes)
 
 
@@ -123,22 +126,36 @@ def _one_step_series(posterior: Posterior, run: Run, prob: float) -> list[Any]:
 def plot_phase(
     posterior: Posterior, x: str | None = None, y: str | None = None, run: Any = None, *, axes: Any = None
 ) -> Figure:
-    """Draw one state against another (by default the first two) for some draws, over the data."""
+    """Draw one state against another (by default the first two) for some draws, over the data.
+
+    A map may take earlier states, such as `x_lag1`.
+    """
     from ...plots.series import plot_phase as draw
 
     data, states = posterior.model.data, posterior.model.basis.states
+    step = posterior.model.basis.step
+    earlier = lagged_names(data.names, max(posterior.model.basis.time_order, 2)) if step else {}
+    states = tuple(dict.fromkeys([*states, *earlier]))
     if not isinstance(data, Data) or len(states) < 2:
         raise ValueError("A phase portrait needs time series of at least two states. Use plot_fit().")
     runs = _chosen_runs(data, run, RUNS_IN_PHASE_PORTRAIT)
     forecasts = [_forecast_over(posterior, each, None, max(PATHS_DRAWN // len(runs), 1)).draws for each in runs]
-    names = [str(name) for name in forecasts[0]["state"].values]
+    names = [str(name) for name in forecasts[0]["state"].values] + list(earlier)
     across = states[0] if x is None else names[position(x, names, "state")]
     pair = [across, states[across == states[0]] if y is None else names[position(y, names, "state")]]
-    points = np.empty((0, 2))
-    if set(pair) <= set(data.names):
-        points = np.concatenate([each.x[:, [data.names.index(name) for name in pair]] for each in runs])
-    paths = [forecast.sel(state=pair).values for forecast in forecasts]
-    return draw(paths, points[~np.isnan(points).any(axis=1)], pair, axes)
+    sources = [earlier.get(name, (name, 0)) for name in pair]
+
+    def paired(table: xr.DataArray) -> np.ndarray:
+        return np.stack([table.sel(state=name).shift(time=lag).values for name, lag in sources], axis=-1)
+
+    points, grid = np.empty((0, 2)), posterior.model.grid
+    if {name for name, _ in sources} <= set(data.names):
+        tables = [grid.readings[grid.runs[data.runs.index(each)]] if step else each.x for each in runs]
+        points = np.concatenate(
+            [paired(xr.DataArray(x, {"state": list(data.names)}, ("time", "state"))) for x in tables]
+        )
+    paths = [paired(forecast)[:, max(lag for _, lag in sources) :] for forecast in forecasts]
+    return draw(paths, points[~np.isnan(points).any(axis=1)], pair, axes, joined=not step)
 
 
 def plot_inclusion(posterior: Posterior, *, axes: Any = None) -> Figure:
@@ -146,7 +163,7 @@ def plot_inclusion(posterior: Posterior, *, axes: Any = None) -> Figure:
     from ...plots.terms import plot_inclusion as draw
 
     inclusion = posterior.inclusion
-    free, _ = declared_terms(posterior.model.structure, inclusion.shape)
+    free, _ = posterior.declared
     probability = inclusion.where(free | (inclusion > 0)).to_numpy()
     return draw(probability, posterior.ranking.supports[0], list(inclusion.index), posterior.left_sides, axes)
 
@@ -154,7 +171,7 @@ def plot_inclusion(posterior: Posterior, *, axes: Any = None) -> Figure:
 def _leading_terms(posterior: Posterior) -> list[tuple[str, int, int]]:
     """The label, term and equation of the most probable coefficients that were inferred."""
     inclusion = posterior.inclusion
-    free, _ = declared_terms(posterior.model.structure, inclusion.shape)
+    free, _ = posterior.declared
     probability = (inclusion.to_numpy() * free).T
     leading = np.sort(np.argsort(-probability.ravel(), kind="stable")[:PANELS_DRAWN])
     return [
@@ -168,7 +185,7 @@ def plot_coefficients(posterior: Posterior, *, axes: Any = None) -> Figure:
     """Draw the distribution of each probable coefficient, given that its term is present."""
     from ...plots.terms import plot_distributions
 
-    xi, included = pooled(posterior.sample["xi"]), pooled(posterior.sample["included"]).astype(bool)
+    xi, included = pooled(posterior.terms["xi"]), pooled(posterior.terms["included"]).astype(bool)
     panels = []
     for label, term, equation in _leading_terms(posterior):
         present = included[:, term, equation]
@@ -182,7 +199,7 @@ def plot_trace(posterior: Posterior, *, axes: Any = None) -> Figure:
     from ...plots.checks import plot_traces
 
     sample = posterior.sample
-    traces = {label: sample["xi"].values[..., term, k] for label, term, k in _leading_terms(posterior)}
+    traces = {label: posterior.terms["xi"].values[..., term, k] for label, term, k in _leading_terms(posterior)}
     for variable, label in (("parameters", "{}"), ("sigma", "sigma of {}"), ("process_noise", "process noise of {}")):
         traces |= {label.format(*names): values for names, values in scalars(sample, variable)}
     traces["number of terms"] = sample["included"].values.sum(axis=(2, 3))

@@ -11,7 +11,7 @@ import numpy as np
 from ...data.runs import input_rules
 from ...dynamics.notation import number
 from ...library.expressions import symbols_in
-from ..tables import declared_terms, scalars, statistics
+from ..tables import scalars, statistics
 from .sections import Probability, Row, Section, estimate
 
 if TYPE_CHECKING:
@@ -56,7 +56,11 @@ def _best_model(posterior: Posterior) -> Section:
         remarks.append(f"This model is {standing}: it takes {needed} models to hold {PROB:.0%} of the probability.")
     if not posterior.reliable:
         remarks.append("This fit is NOT reliable: see the verdict below.")
-    return Section(title, str(posterior.equations), remarks, warning=not posterior.reliable)
+    if posterior.diffusion is not None:
+        unit = "step" if posterior.model.basis.step else "unit of time, in Ito's sense"
+        remarks.insert(0, f"g2 is the variance that each state's kicks add in a {unit}.")
+    text = "\n".join(str(each) for each in (posterior.equations, posterior.diffusion) if each is not None)
+    return Section(title, text, remarks, warning=not posterior.reliable)
 
 
 def _terms(posterior: Posterior) -> Section | None:
@@ -73,7 +77,7 @@ def _terms(posterior: Posterior) -> Section | None:
     if (all_named and basis.parameters) or not shown.any():
         return None
 
-    free, required = (flags.T.ravel() for flags in declared_terms(posterior.model.structure, posterior.inclusion.shape))
+    free, required = (flags.T.ravel() for flags in posterior.declared)
     labels = dict(zip(posterior.inclusion.columns, posterior.left_sides, strict=True))
     equation_of_row = np.arange(len(table)) // len(posterior.inclusion)
     rows: list[Row] = [["equation", "term", *IF_PRESENT, "mean, all models"]]

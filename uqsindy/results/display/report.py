@@ -49,6 +49,7 @@ def html_report(posterior: Posterior, title: str) -> str:
         as_html([best, verdict]),
         _figure("The fit and the data", posterior.plot_fit()),
         as_html(details),
+        *([_figure("Drift and diffusion", posterior.plot_diffusion())] if posterior.diffusion else []),
         _figure("Probability of each term", posterior.plot_inclusion()),
         _figure("Coefficients", posterior.plot_coefficients()),
         _figure("Residuals", posterior.plot_residuals()),
