@@ -19,14 +19,14 @@ def with_correlation(smoother: Smoother, time: np.ndarray, share: np.ndarray) ->
     grid, data, white = smoother.flow.grid, smoother.data, np.sqrt(1 - share)
     memory = np.exp(-grid.spans.length[:, None] / time)
     flow: Any = _Augmented(smoother.flow, data, memory, smoother.sd * np.sqrt(share))
-    readings = data.readings._replace(errors=data.readings.errors * white)
+    # As error bars, the white part keeps the size that the states give it, wherever the lasting part moves a reading.
+    readings = data.readings._replace(errors=smoother.sd * white)
     added = Anchors(0 * memory, grid.opens[:, None] + 0 * memory, np.zeros(len(time)))
     return replace(
         smoother,
         flow=flow,
         data=eqx.tree_at(lambda each: each.readings, replace(data, observation=Observation()), readings),
         anchors=Anchors(*(np.concatenate(pair, axis=-1) for pair in zip(smoother.anchors, added, strict=True))),
-        sigma=smoother.sigma * white,
         sd=smoother.sd * white,
         q=np.hstack([smoother.q, np.maximum(np.sqrt(1 - memory**2), _LEAST_RENEWAL)]),
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..model.choices import resolution
 from ..model.error_models import ErrorModel
+from ..model.families import FAMILIES
 from ..model.scales import rms
 from ..numerics.algebra import log_sum_exp
 from .descent import Stage
@@ -15,7 +16,8 @@ from .noise_fit import NoiseFit
 from .shooting import Shooting
 
 # A rival that trails by this many nats is not worth more work.
-_REACH = 7.0
+_REACH = 6.0
+_PLAIN = "normal", "lognormal"
 _MOST_SWEEPS = 6
 # Process noise starts from at least this share of the measurement noise in a row, where its evidence has a slope.
 _FIRST_RATIO = 0.1
@@ -47,9 +49,8 @@ def screen(
     """
     rivals, own = _Rivals(priors), [each for each in priors if each.noise == shooting.model.noise]
     simplest = rivals.add(_first_fit(shooting, closed, loosest, own[0]), log_share)
-    if _is_noiseless(shooting, closed):  # Nothing is left to tell error models apart, and the plainest will do.
-        plainest = next(iter(priors))
-        return [simplest if plainest == own[0] else rivals.add(*_in_family(simplest.fit, plainest.noise))]
+    if _is_noiseless(shooting, closed, loosest):  # Nothing is left to tell error models apart.
+        return [simplest]
     for error_model in own[1:]:
         rivals.add(_first_fit(shooting, closed, loosest, error_model), log_share)
 
@@ -58,10 +59,14 @@ def screen(
     gains: dict[str, float] = {}
     for kind, source in by_kind.items():
         for error_model in priors:
-            hope = source.log_weight + gains.get(error_model.noise, np.inf) > rivals.ranked()[0].log_weight - _REACH
+            gain = gains.get(error_model.noise, np.inf)
+            # Kicks on the log scale are another thing than added ones, whatever the measurement noise prefers.
+            relinked = FAMILIES[error_model.noise].logarithmic != shooting.noise.logarithmic
+            gain = max(gain, 0) if relinked and error_model.disturbed and error_model.noise in _PLAIN else gain
+            hope = source.log_weight + gain > rivals.ranked()[0].log_weight - _REACH
             if error_model.kind == kind and error_model not in own and (hope or not any(kind)):
                 gain = rivals.add(*_in_family(source.fit, error_model.noise)).log_weight - source.log_weight
-                gains[error_model.noise] = np.fmax(gains.get(error_model.noise, 0.0), gain)
+                gains[error_model.noise] = np.fmax(gains.get(error_model.noise, -np.inf), gain)
     return rivals.ranked()
 
 
@@ -78,7 +83,9 @@ class _Rivals:
     def add(self, fit: NoiseFit, log_share: float) -> Screened:
         new = Screened(fit, np.log(self._priors[fit.error_model]) + log_share)
         best = max((each.log_weight for each in self._all), default=-np.inf)
-        simplest = self._all[0].log_weight if self._all else -np.inf
+        # A fit that is carried over from another family starts near its best.
+        carried = self._all and fit.error_model.noise != self._all[0].error_model.noise
+        simplest = best if carried or not self._all else self._all[0].log_weight
         self._all.append(new)
         gain, plain = fit.tune(singly=False), not any(fit.error_model.kind)
         for sweep in range(0 if plain else _MOST_SWEEPS):
@@ -110,10 +117,11 @@ def _first_kicks(shooting: Shooting, stage: Stage) -> np.ndarray:
     return np.maximum(stage.level.ratio, _FIRST_RATIO) * noise / np.sqrt(shooting.grid.typical_step)
 
 
-def _is_noiseless(shooting: Shooting, closed: Stage) -> bool:
-    """Whether the exact ODE leaves no more than the least noise that a model allows."""
+def _is_noiseless(shooting: Shooting, closed: Stage, loosest: Stage) -> bool:
+    """Whether the exact ODE leaves no more than the least noise that a model allows, and not by its defects."""
     noise = np.median(shooting.noise_sd(closed.estimates[0].path, closed.level.sigma), axis=0)
-    return bool((noise < 10 * shooting.noise.least_sigma * shooting.spread).all())
+    slight = (noise < 10 * shooting.noise.least_sigma * shooting.spread).all()
+    return bool(slight) and closed.evidence > loosest.evidence - closed.estimates[0].path.size / 2
 
 
 def _in_family(source: NoiseFit, noise: str) -> tuple[NoiseFit, float]:
