@@ -15,6 +15,7 @@ nav:
   - Reading a result: results.md
   - Verdicts: verdicts.md
   - Data and files: data.md
+  - With no library: growth.md
   - Libraries and known physics: libraries.md
   - How to fit:
       - Several runs and blanks: how-to/runs.md

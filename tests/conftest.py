@@ -28,7 +28,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def pelts_fit():
     """The lynx-hare counts with a quadratic library: two states, and several plausible models."""
-    return uq.fit(uq.datasets.lynx_hare(), noise="lognormal", method="gaussian", process_noise=0)
+    return uq.fit(uq.datasets.lynx_hare(), uq.Polynomial(2), noise="lognormal", method="gaussian", process_noise=0)
 
 
 @pytest.fixture(scope="session")

@@ -47,8 +47,8 @@ def our_sampling(problem, prior):
     fit.sample = timed
     warnings.simplefilter("ignore", uq.ConvergenceWarning)
     data = stock.scaled(getattr(uq.datasets, DATA[problem])())
-    uq.fit(data, draws=10, **stock.same_priors(prior))
-    posterior = uq.fit(data, draws=2500, **stock.same_priors(prior))
+    uq.fit(data, uq.Polynomial(2), draws=10, **stock.same_priors(prior))
+    posterior = uq.fit(data, uq.Polynomial(2), draws=2500, **stock.same_priors(prior))
     start = {name: values.tolist() for name, values in stock.right_answer(posterior).items()}
     return {
         "seconds": spent[-1],

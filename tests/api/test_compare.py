@@ -10,7 +10,10 @@ from uqsindy.results.forecasts.scores import forecast_scores
 
 @pytest.fixture(scope="module")
 def fits(decay_data, decay_fit, quick):
-    return {"wrong": uq.fit(decay_data(), known=uq.Known(banned=["1", "x"]), **quick), "right": decay_fit}
+    return {
+        "wrong": uq.fit(decay_data(), uq.Polynomial(2), known=uq.Known(banned=["1", "x"]), **quick),
+        "right": decay_fit,
+    }
 
 
 def test_evidence_prefers_the_library_that_holds_the_truth(fits):

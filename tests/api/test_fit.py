@@ -48,7 +48,7 @@ def test_defaults_find_lotka_volterra_and_its_noise(predators):
 
 @pytest.mark.parametrize("prior", [uq.SpikeSlab(), uq.Laplace(), uq.Horseshoe()], ids=lambda prior: prior.slab)
 def test_the_pelts_converge_under_each_prior(prior):
-    posterior = uq.fit(uq.datasets.lynx_hare(), prior=prior, noise="lognormal")
+    posterior = uq.fit(uq.datasets.lynx_hare(), uq.Polynomial(2), prior=prior, noise="lognormal")
     assert_converged(posterior)
     assert posterior.models()["probability"].iloc[0] < 0.8
     assert posterior.inclusion.loc["hare*lynx"].min() > 0.9

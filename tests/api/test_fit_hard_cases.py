@@ -110,7 +110,7 @@ def test_a_library_that_is_too_small_is_a_misfit():
     t = np.linspace(0, 20, 100)
     x = measure(van_der_pol, [2, 0], t)
     for process_noise in ("auto", 0):
-        small = fit(x, t, process_noise=process_noise)
+        small = fit(x, t, uq.Polynomial(2), process_noise=process_noise)
         assert not small.reliable and says(small, "library does not fit")
     assert_recovers(fit(x, t, uq.Polynomial(3)), {"x": {"y": 1}, "y": {"x": -1, "y": 1, "x**2*y": -1}})
 

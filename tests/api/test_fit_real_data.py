@@ -104,7 +104,9 @@ def test_no_draw_has_the_wrong_sign(prior, method):
 
 
 def test_one_coefficients_own_prior(decay_data, quick):
-    posterior = uq.fit(decay_data(), known=uq.Known(priors={"x": {"x": dist.Uniform(-0.45, -0.1)}}), **quick)
+    posterior = uq.fit(
+        decay_data(), uq.Polynomial(2), known=uq.Known(priors={"x": {"x": dist.Uniform(-0.45, -0.1)}}), **quick
+    )
     draws = posterior.idata["posterior"]["xi"].sel(term="x")
     assert -0.45 <= draws.min() < draws.max() <= -0.1
 

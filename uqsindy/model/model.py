@@ -39,7 +39,8 @@ class Model:
 
     Args:
         data: `Data` or a `Field`.
-        library: The candidate terms, or a dict of them by equation. The default is that of `sindy`.
+        library: The candidate terms, or a dict of them by equation. The default is that of `sindy`, and does
+            not grow as that of `fit` does.
         **statements: Any of these keywords.
 
             - `prior`: `SpikeSlab()`, which is the default, `Laplace()` or `Horseshoe()`.

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+from numpy.polynomial.chebyshev import chebpts2, chebvander
 
 from ...library.offers import Offer, Shape, is_amount
 
@@ -57,12 +57,12 @@ class _Mixtures:
         margin = 0.05 * np.ptp(values)
         low, high = values.min() - margin, values.max() + margin
         low = max(low, values.min() / 2, 0) if is_amount(values) else low
-        self._knots = low + (high - low) * (1 - np.cos(np.linspace(0, np.pi, _KNOTS))) / 2
+        self._knots = low + (high - low) * (1 + chebpts2(_KNOTS)) / 2
         tables = [self._table(shape, name, grid) for shape, grid in cells.items()]
         everything = np.hstack([(table / np.abs(table[:, :1]).max(axis=0)).reshape(_KNOTS, -1) for table in tables])
         variances, functions = np.linalg.eigh(everything @ everything.T)
         functions = functions[:, variances > _PRECISION**2 * variances[-1]]
-        self._spline = CubicSpline(self._knots, functions)
+        self._series = np.linalg.solve(chebvander(chebpts2(_KNOTS), _KNOTS - 1), functions)
         self.weights = {shape: np.tensordot(functions.T, table, 1) for shape, table in zip(cells, tables, strict=True)}
 
     def _table(self, shape: Shape, name: str, cells: Cells) -> np.ndarray:
@@ -76,7 +76,7 @@ class _Mixtures:
         return table
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self._spline(np.clip(values, self._knots[0], self._knots[-1]))
+        return chebvander(np.interp(values, self._knots[[0, -1]], [-1, 1]), _KNOTS - 1) @ self._series
 
 
 class Columns:
