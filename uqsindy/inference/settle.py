@@ -127,6 +127,9 @@ def searched(model: Model, open_ended: bool, fits: Sequence[Guess] = ()) -> Sear
             background, log_share = fit_background(shooting, loosest)
             shooting = Shooting(model.with_choices(background=background), grid)
         screened = screen(shooting, closed, loosest, priors, log_share)
+        if not last and (featureless := _still_featureless(screened[0].fit)).sum() < model.choices.featureless.sum():
+            model, earlier = model.with_choices(featureless=featureless), []
+            continue
         own = max(each.log_weight for each in screened if each.error_model.noise == model.noise)
         if last or earlier or not screened[0].log_weight > own + _NEW_VIEW:
             break
@@ -152,6 +155,17 @@ def _rescaled(shooting: Shooting, best: Stage, last: Stage) -> Model | None:
     if (wider == 1).all() and (featureless == before.featureless).all():
         return None
     return model.with_choices(widening=before.widening * wider, featureless=featureless)
+
+
+def _still_featureless(fit: NoiseFit) -> np.ndarray:
+    """A short record can pass for white noise by a test, and yet have errors that plainly last from row to row."""
+    shooting, (level, (best, *_)), scales = fit.shooting, fit.stage, fit.scales
+    fresh = 1.0
+    if fit.error_model.correlated:
+        memory = np.exp(-shooting.grid.typical_step / scales["correlation_time"])
+        fresh = 1 - memory / (1 + scales["white_ratio"] ** 2)
+    white = np.median(shooting.noise_sd(best.path, level.sigma * np.sqrt(fresh)), axis=0) / shooting.spread
+    return shooting.model.choices.featureless & ((white**2 > 0.5) | (not any(fit.error_model.kind)))
 
 
 def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Generator) -> Settled:
