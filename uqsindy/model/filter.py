@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import log_ndtr
 
-from ..dynamics.ode.moments import Axes
+from ..dynamics.ode.moments import Axes, Moments, variances
 from ..dynamics.ode.solvers import identity, jacobian
 from ..dynamics.ode.spans import Span
 from ..dynamics.ode.transitions import Transition
@@ -26,12 +26,14 @@ class Belief(NamedTuple):
     Attributes:
         x, e: The mean of the states, and of any correlated noise.
         covariance: Of the states if they have process noise, then of e. Logged states enter by their logarithm.
+        third: The states' third moments, if the transition skews them.
         loc, sd: The node's readings, each as predicted from those before it.
     """
 
     x: Any
     e: Any
     covariance: Any
+    third: Any
     loc: Any
     sd: Any
 
@@ -64,19 +66,23 @@ class Filter:
         """How many rows of the covariance belong to the states, and how many to e."""
         return len(self.logged) * self.disturbed, self.width * self.correlated
 
+    @property
+    def _skewed(self) -> int:
+        return len(self.logged) * self.transition.skews
+
     def start(self, x0: jax.Array) -> jax.Array:
         """The packed belief (run, entry) before each run's first node."""
         states, added = self._uncertain
         covariance = np.diag(np.arange(states + added) >= states)
-        rest = np.concatenate([np.zeros(added), covariance.ravel(), np.zeros(2 * self.width)])
+        rest = np.concatenate([np.zeros(added), covariance.ravel(), np.zeros(self._skewed + 2 * self.width)])
         return jnp.hstack([x0, np.tile(rest, (len(x0), 1))])
 
     def unpack(self, packed: Any) -> Belief:
         """The belief whose entries run along the first axis."""
         size = sum(self._uncertain)
-        edges = np.cumsum([0, len(self.logged), self._uncertain[1], size**2, self.width, self.width])
-        x, e, covariance, loc, sd = (packed[start:stop] for start, stop in zip(edges, edges[1:], strict=False))
-        return Belief(x, e, covariance.reshape(size, size, *packed.shape[1:]), loc, sd)
+        edges = np.cumsum([0, len(self.logged), self._uncertain[1], size**2, self._skewed, self.width, self.width])
+        x, e, covariance, *rest = (packed[start:stop] for start, stop in zip(edges, edges[1:], strict=False))
+        return Belief(x, e, covariance.reshape(size, size, *packed.shape[1:]), *rest)
 
     def sample(self, packed: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A draw of the states and of e from each packed belief (..., entry)."""
@@ -101,16 +107,18 @@ class Filter:
         return Axes(self.logged)
 
     def _predict(self, belief: Belief, span: Span, dynamics: Any, sizes: NoiseLaw) -> Belief:
-        (x, e, covariance, *_), states = belief, self._uncertain[0]
+        (x, e, covariance, third, *_), states = belief, self._uncertain[0]
         if self.disturbed:
-            x, covariance = self.transition.disperse(x, covariance, sizes.q, self._axes, span, dynamics)
+            x, covariance, third = self.transition.disperse(
+                Moments(x, covariance, third), sizes.q, self._axes, span, dynamics
+            )
         else:
             x = self.transition.step(x, span, dynamics)
         if self.correlated:
             memory = jnp.exp(-span.length / sizes.time)
             kept = jnp.concatenate([jnp.ones_like(x)[:states], memory])
             e, covariance = memory * e, kept[:, None] * kept * covariance + identity(kept) * (1 - kept**2)
-        return belief._replace(x=x, e=e, covariance=covariance)
+        return belief._replace(x=x, e=e, covariance=covariance, third=third)
 
     def _observe(self, x: jax.Array, readings: Readings, parameters: Any) -> tuple[Any, Any]:
         """The columns on the link's scale, and their slopes (column, state), which are None if they are 0 or 1."""
@@ -159,7 +167,10 @@ class Filter:
             mean = mean + readings.measured[i] * pull * column
             covariance = covariance - readings.measured[i] * precision * column[:, None] * column
         x = self._axes.moved(belief.x, mean[:states]) if self.disturbed else belief.x
-        return Belief(x, mean[states:], covariance, jnp.stack(locs), jnp.stack(sds))
+        third = belief.third
+        if self._skewed:  # A reading leaves the same share of the prediction's error as of its variance.
+            third = third * (variances(covariance, states) / variances(belief.covariance, states)) ** 3
+        return Belief(x, mean[states:], covariance, third, jnp.stack(locs), jnp.stack(sds))
 
     def _evidence(self, readings: Readings, i: int, loc: Any, spread: Any, variance: Any) -> tuple[Any, Any]:
         """The slope and the curvature of a reading's log density by its predicted location.

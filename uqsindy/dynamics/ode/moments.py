@@ -16,6 +16,7 @@ from .solvers import identity, product
 _REACH = np.sqrt(3.0)
 # What rounding leaves of a variance that earlier states explain in full.
 _ROUNDING = 1e-12
+_MOST_SKEWNESS = 1.4
 # Where a state is kept by its logarithm, this stands for zero: before its first dose, or in a run that lacks it.
 EMPTY = 1e-100
 
@@ -43,6 +44,29 @@ class Axes(NamedTuple):
         return jnp.where(self.mask(x), jnp.log(self.slope(moved) / self.slope(x)), moved - x)
 
 
+class Moments(NamedTuple):
+    """The states' mean, and on their `Axes` a covariance whose first rows are theirs.
+
+    `third` is each state's third central moment, or empty. Kicks that depend on the state build one up, and a curved
+    drift turns it into variance: without it, g² comes out too flat where rows are far apart.
+    """
+
+    x: jax.Array
+    covariance: jax.Array
+    third: jax.Array
+
+
+def variances(covariance: jax.Array, states: int) -> jax.Array:
+    """The first entries of the diagonal, kept clear of zero."""
+    return jnp.maximum(jnp.stack([covariance[i, i] for i in range(states)]), 1e-100)
+
+
+def standardised(third: jax.Array, covariance: jax.Array) -> jax.Array:
+    """Each state's skewness, within what a normal's fourth moment allows."""
+    variance = variances(covariance, len(third))
+    return jnp.clip(third / variance / jnp.sqrt(variance), -_MOST_SKEWNESS, _MOST_SKEWNESS)
+
+
 class SigmaPoints(NamedTuple):
     """A covariance whose first rows belong to the states, as root @ rootᵀ + rest, with `root` as (row, state)."""
 
@@ -68,14 +92,28 @@ class SigmaPoints(NamedTuple):
         """The mean of a function, from its values (..., point) at the offsets."""
         return values[:, 0] + (values[:, 1:] - values[:, :1]).sum(axis=1) / (2 * _REACH**2)
 
-    def covariance(self, values: jax.Array) -> jax.Array:
-        """The covariance once the states have taken these values (state, point). Other rows stay as they are."""
+    def _parabolas(self, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Along each axis u, the values (state, point) go as slope u + bend u². Both are (state, axis)."""
         states = len(values)
         up, down = values[:, 1 : 1 + states] - values[:, :1], values[:, 1 + states :] - values[:, :1]
-        slopes, bends = (up - down) / (2 * _REACH), (up + down) * np.sqrt(_REACH**2 - 1) / (2 * _REACH**2)
-        if len(self.root) == states:
+        return (up - down) / (2 * _REACH), (up + down) / (2 * _REACH**2)
+
+    def shared(self, values: jax.Array, others: jax.Array) -> jax.Array:
+        """For each state, the covariance of two functions."""
+        return (self._parabolas(values)[0] * self._parabolas(others)[0]).sum(axis=1)
+
+    def third_moment(self, values: jax.Array, skewness: jax.Array) -> jax.Array:
+        """That of each state's values, to first order in the axes' `skewness` and in the curvature."""
+        slopes, bends = self._parabolas(values)
+        return (slopes**2 * (slopes * skewness + 6 * bends)).sum(axis=1)
+
+    def covariance(self, values: jax.Array, skewness: Any) -> jax.Array:
+        """The covariance once the states have taken these values. Other rows stay as they are."""
+        slopes, bends = self._parabolas(values)
+        slopes, bends = slopes + skewness * bends, jnp.sqrt(2 - skewness**2) * bends
+        if len(self.root) == len(values):
             return _squared(slopes) + _squared(bends)
-        others = self.root[states:]
+        others = self.root[len(values) :]
         slopes, bends = jnp.concatenate([slopes, others]), jnp.concatenate([bends, jnp.zeros_like(others)])
         return _squared(slopes) + _squared(bends) + self.rest
 

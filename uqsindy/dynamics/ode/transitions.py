@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from ...library.basis import Basis, Evaluator
-from .moments import Axes, SigmaPoints, carried, kicked
+from .moments import Axes, Moments, SigmaPoints, carried, kicked, standardised
 from .solvers import ChordKvaerno5, FixedStep, UnrolledTsit5, identity, jacobian, right_side
 from .spans import Span
 from .switches import ramp, switched_rate
@@ -59,41 +59,53 @@ class Transition:
         terms = self.noise(jnp, x, span.inputs_at(elapsed), span.t + elapsed, law[1])
         return jnp.maximum(right_side(terms, law[0][-len(terms) :], x, self.guarded), 0)
 
-    def disperse(
-        self, x: jax.Array, covariance: jax.Array, q: jax.Array, axes: Axes, span: Span, law: Any
-    ) -> tuple[jax.Array, jax.Array]:
-        """The mean and the covariance after a step with kicks. The covariance's first rows belong to the states.
+    @property
+    def skews(self) -> bool:
+        """Whether kicks can skew the states on their way from one row to the next."""
+        return self.divisible and self.noise is not None
+
+    def disperse(self, moments: Moments, q: jax.Array, axes: Axes, span: Span, law: Any) -> Moments:
+        """The moments after a step with kicks.
 
         A map ends with its kick. A flow gets half before and half after, which is right to second order in the step.
         """
+        x, covariance, third = moments
+        duration = span.length / 2 if self.divisible else span.length
 
-        def spreading(elapsed: Any, x: jax.Array) -> jax.Array:
-            variance = self.variance(elapsed, x, q, span, law)
-            return variance if self.noise is None else variance / axes.slope(x) ** 2
+        def kicks(elapsed: Any, source: jax.Array, target: jax.Array) -> jax.Array:
+            """The variances (state, point) on the axes, as sized at `source` and given at `target`."""
+            variance = duration * jax.vmap(lambda x: self.variance(elapsed, x, q, span, law), 1, 1)(source)
+            return variance if self.noise is None else variance / axes.slope(target) ** 2
 
-        def kick(x: jax.Array, covariance: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
-            if self.noise is not None and any(axes.logged):  # Itô's kicks keep a state's mean, and lower its log's.
-                x = axes.moved(x, -variance / 2 * axes.mask(x))
-            return x, kicked(covariance, variance)
+        def lowered(points: jax.Array, variance: jax.Array) -> jax.Array:
+            """Itô's kicks keep a state's mean, and so lower that of its logarithm."""
+            in_logs = self.noise is not None and any(axes.logged)
+            return axes.moved(points, -variance / 2 * axes.mask(points)) if in_logs else points
 
-        def at_points(function: Any, points: jax.Array) -> jax.Array:
-            return jax.vmap(function, 1, 1)(points)
-
-        def scattered(x: jax.Array, covariance: jax.Array) -> tuple[SigmaPoints, jax.Array, jax.Array]:
+        def scattered(covariance: jax.Array) -> tuple[SigmaPoints, jax.Array, jax.Array]:
             spread = SigmaPoints.of(covariance, len(x))
             points = axes.moved(x[:, None], spread.offsets)
-            return spread, points, spread.mean(at_points(lambda x: spreading(0.0, span.jump(x)), points))
+            return spread, points, span.jump(points)
 
         if self.divisible:
-            guess = jnp.maximum(scattered(x, covariance)[2], 0)
-            x, covariance = kick(x, covariance, guess * span.length / 2)
-        spread, before, rate = scattered(x, covariance)
-        after = at_points(lambda x: self.step(x, span, law), before)
+            spread, _, entered = scattered(covariance)
+            guess = jnp.maximum(spread.mean(kicks(0.0, entered, entered)), 0)
+            covariance = kicked(covariance, guess)
+        spread, points, entered = scattered(covariance)
+        if self.divisible:
+            first = kicks(0.0, entered, entered)
+            points = lowered(points, first)
+        after = jax.vmap(lambda x: self.step(x, span, law), 1, 1)(points)
+        last = kicks(span.length, after, after) if self.divisible else kicks(0.0, entered, after)
+        after, variance = lowered(after, last), spread.mean(last)
+        changes, skewness = axes.change(after[:, :1], after), 0.0
         if self.divisible:  # The second half makes up for what the guess at the first one missed.
-            rate = (rate - guess + spread.mean(at_points(lambda x: spreading(span.length, x), after))) / 2
-        changes = axes.change(after[:, :1], after)
-        x, covariance = axes.moved(after[:, 0], spread.mean(changes)), spread.covariance(changes)
-        return kick(x, covariance, jnp.maximum(rate, 0) * span.length)
+            variance += spread.mean(first) - guess
+        if self.skews:
+            skewness = standardised(third + 3 * spread.shared(spread.offsets, first), covariance)
+            third = spread.third_moment(changes, skewness) + 3 * spread.shared(changes, last)
+        covariance = kicked(spread.covariance(changes, skewness), jnp.maximum(variance, 0))
+        return Moments(axes.moved(after[:, 0], spread.mean(changes)), covariance, third)
 
     def linearise(self, x: jax.Array, span: Span, count: Any, law: Any) -> tuple[jax.Array, jax.Array]:
         """Where `count` steps take x, and that end's derivatives by x, Ξ and p, side by side."""
@@ -136,12 +148,11 @@ class Ode(Transition):
     def _driven(self, span: Span, law: Any) -> tuple[Span, Any]:
         return span.lagged(self.evaluator.lags(jnp, law[1])) if span.histories else span, law
 
-    def disperse(
-        self, x: jax.Array, covariance: jax.Array, q: jax.Array, axes: Axes, span: Span, law: Any
-    ) -> tuple[jax.Array, jax.Array]:
+    def disperse(self, moments: Moments, q: jax.Array, axes: Axes, span: Span, law: Any) -> Moments:
         """With kicks of one size: two half steps under the Jacobian at the middle, and Simpson's rule for the kicks."""
         if self.noise is not None:
-            return super().disperse(x, covariance, q, axes, span, law)
+            return super().disperse(moments, q, axes, span, law)
+        x, covariance, third = moments
         before, after, slope = span.jump(x), self.step(x, span, law), axes.slope
         if any(part is not None for part in span.jump):
             covariance = carried(covariance, span.jump.carry(identity(x)) * slope(x) / slope(before)[:, None])
@@ -151,7 +162,7 @@ class Ode(Transition):
         first, last = slope(before), slope(after)
         middle = jnp.sqrt(first * last)
         covariance = carried(kicked(covariance, kick), half * first / middle[:, None])
-        return after, kicked(carried(kicked(covariance, 4 * kick), half * middle / last[:, None]), kick)
+        return Moments(after, kicked(carried(kicked(covariance, 4 * kick), half * middle / last[:, None]), kick), third)
 
 
 @dataclass(frozen=True)
