@@ -2,7 +2,6 @@
 
 import numpy as np
 import xarray as xr
-from scipy.spatial import KDTree
 
 from ...data.field import Field
 from ...data.runs import Data, Run
@@ -16,6 +15,8 @@ _STRAY_CELLS = 0.01
 
 def outside_record(data: Data, draws: xr.DataArray) -> np.ndarray:
     """The share (time) of draws that are beyond the readings' range, or far from all of them, as inside a cycle."""
+    from scipy.spatial import KDTree
+
     runs = [_coordinates(data, _without_blanks(run)) for run in data.runs]
     points = np.concatenate(runs)
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
