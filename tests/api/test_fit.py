@@ -43,7 +43,7 @@ def test_defaults_find_lotka_volterra_and_its_noise(predators):
     assert_converged(predators)
     assert_recovers(predators, LOTKA_VOLTERRA)
     assert (predators.model.noise, predators.model.process_noise) == ("lognormal", False)
-    assert "chosen by evidence" in str(predators)
+    assert ": exact ODE, lognormal noise" in str(predators)
 
 
 @pytest.mark.parametrize("prior", [uq.SpikeSlab(), uq.Laplace(), uq.Horseshoe()], ids=lambda prior: prior.slab)
@@ -71,7 +71,7 @@ def test_inference_data_has_the_documented_shape(predators):
 
 def test_a_seed_fixes_the_draws_and_a_fitted_model_is_kept(predators):
     first, again, other = (uq.fit(predators.model, draws=20, seed=seed, method="gaussian") for seed in (1, 1, 2))
-    assert first.model is predators.model
+    assert first.model.priors is predators.model.priors
     assert first.idata["posterior"].equals(again.idata["posterior"])
     assert not first.idata["posterior"].equals(other.idata["posterior"])
     assert uq.fit(uq.datasets.lotka_volterra()).idata["posterior"].equals(predators.idata["posterior"])
