@@ -52,7 +52,7 @@ def test_the_filters_moments_follow_those_of_simulated_paths_under_a_curved_drif
         x += (x - x**3) * 0.001 + np.sqrt(0.001 * (1 + x * x)) * rng.standard_normal(len(x))
     model = uq.Model(uq.Data(np.arange(6), STEP * np.arange(6)), ["x", "x**3"], diffusion=["1", "x**2"], noise="normal")
     loc, sd, _ = one_step(model, [1, -1, 1, 1], 1.2, 1e-3, 8)
-    # A filter that left out the skew would overstate the variance by 7%.
+    # A filter that left out the skew would overstate the variance by 5%.
     assert sd[1] ** 2 == pytest.approx(x.var(), rel=0.025)
     assert loc[1] == pytest.approx(x.mean(), abs=0.01 * x.std())
 
