@@ -29,6 +29,8 @@ nav:
       - A reaction scheme: how-to/reactions.md
       - Counts and outliers: how-to/noise.md
       - Chaos and model error: how-to/process-noise.md
+      - Noise that depends on the state: how-to/noise-laws.md
+      - Maps: how-to/maps.md
   - Quicker methods: methods.md
   - The neural variant: neural.md
   - Deterministic SINDy: sindy.md
