@@ -6,6 +6,7 @@ __version__: str
 from . import datasets as datasets
 from .api.compare import compare as compare
 from .api.fit import fit as fit
+from .api.load import load as load
 from .api.many import FailedFit as FailedFit
 from .api.many import fit_many as fit_many
 from .api.neural import fit_neural as fit_neural
@@ -34,4 +35,3 @@ from .regression.sparse.solvers import Lasso as Lasso
 from .regression.sparse.solvers import STRidge as STRidge
 from .results.forecasts.forecast import Forecast as Forecast
 from .results.posterior import Posterior as Posterior
-from .results.posterior import load as load

@@ -1,10 +1,13 @@
 """`fit_neural` on systems whose missing force is known."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy.integrate import odeint
 
 import uqsindy as uq
+from uqsindy.cli import main
 from uqsindy.neural.gates import rough_visits
 from uqsindy.neural.network import Layer, Units, with_network
 
@@ -70,6 +73,22 @@ def test_a_new_swing_is_forecast_better_than_by_the_library(pendulum):
     assert errors[0] < errors[1] / 3
 
 
+def assert_loads_the_same(fit, path, x0):
+    fit.save(path)
+    for other in (uq.load(path), pickle.loads(pickle.dumps(fit))):
+        assert isinstance(other, uq.NeuralFit)
+        assert (str(other), str(other.library_alone)) == (str(fit), str(fit.library_alone))
+        np.testing.assert_array_equal(other.draws(fit.states, "total"), fit.draws(fit.states, "total"))
+    ours, theirs = (each.predict(T, x0=x0, draws=60).median for each in (uq.load(path), fit))
+    np.testing.assert_allclose(ours, theirs)
+
+
+def test_a_saved_fit_comes_back_whole(pendulum, tmp_path, capsys):
+    assert_loads_the_same(pendulum, tmp_path / "fit.nc", [2.0, 0])
+    assert main(["show", str(tmp_path / "fit.nc")]) != 0
+    assert "uqsindy.load" in capsys.readouterr().err
+
+
 def test_units_change_nothing(pendulum):
     length, clock = 1e-6, 3600.0
     other = uq.fit_neural(swings(length, clock), uq.Polynomial(1), method="gaussian")
@@ -80,12 +99,13 @@ def test_units_change_nothing(pendulum):
     assert (abs(theirs.mean("draw") - ours.mean("draw")) < 0.25 * ours.std("draw")).all()
 
 
-def test_the_right_library_keeps_the_gates_shut():
+def test_the_right_library_keeps_the_gates_shut(tmp_path):
     fit = uq.fit_neural(uq.datasets.lotka_volterra(), uq.Polynomial(2), noise="lognormal")
     assert (fit.gates["probability"] < 0.25).all() and not fit.gates["open"].any()
     np.testing.assert_array_equal(fit.inclusion > 0.5, uq.datasets.lotka_volterra_equations().xi != 0)
     assert "nothing missing" in str(fit)
     assert len(fit.plot().axes) == 2
+    assert_loads_the_same(fit, tmp_path / "fit.nc", [10, 5])
 
 
 def test_print_out_and_plot(pendulum):
@@ -121,6 +141,7 @@ def test_what_is_known_stays_and_a_stated_scale_spares_the_weights():
         ({"equations": ["w"]}, "x, v|'x', 'v'"),
         ({"reads": []}, "at least one variable"),
         ({"known": uq.Known(conserved="x + v")}, "conserved"),
+        ({"varying": ["v: x"]}, "same coefficients"),
         ({"guide": "delta"}, "fullrank"),
     ],
 )

@@ -41,7 +41,7 @@ def fit(args: argparse.Namespace) -> uq.Posterior:
 def show(args: argparse.Namespace) -> uq.Posterior:
     """Print a saved fit."""
     _check_outputs([args.file], [args.report])
-    posterior = uq.load(args.file)
+    posterior = _load(args.file)
     views = {
         "fit": lambda: posterior,
         "models": lambda: posterior.models().to_string(),
@@ -65,7 +65,7 @@ def predict(args: argparse.Namespace) -> uq.Posterior:
         raise uq.DataError("A forecast's doses need amounts and times, as in --doses gut=100@0,12,24.")
     if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise uq.DataError(f"Cannot tell what kind of image {args.plot} is. End it in .png, .svg or .pdf.")
-    posterior = uq.load(args.file)
+    posterior = _load(args.file)
     inputs = dict(args.inputs) if args.inputs else None
     forecast = posterior.predict(
         _times(args, posterior.model.data, posterior.model.basis.step), inputs=inputs, **options
@@ -102,6 +102,12 @@ def _times(args: argparse.Namespace, data: Any, step: float) -> Any:
 def _write_report(posterior: uq.Posterior, path: Path | None, source: str) -> None:
     if path:
         posterior.report(path, title=f"Equations for {source}")
+
+
+def _load(path: Path) -> uq.Posterior:
+    if not isinstance(saved := uq.load(path), uq.Posterior):
+        raise uq.DataError(f"{path} holds a neural fit, which has no commands. Open it in Python, with uqsindy.load.")
+    return saved
 
 
 def _check_outputs(sources: list[Path | None], outputs: list[Path | None], table: Path | None = None) -> None:

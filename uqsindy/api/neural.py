@@ -17,7 +17,7 @@ from ..neural.gates import rough_visits, screen
 from ..neural.network import Layer
 from ..neural.result import NeuralFit
 from ..numerics.threads import one_thread
-from .fit import check_sampling, fit, posterior_of
+from .fit import check_sampling, posterior_of
 
 MOST_GATES, MOST_WEIGHTS = 6, 600
 # The network is fitted in full, and its evidence checked, unless the gates are at least this surely shut.
@@ -52,22 +52,19 @@ def fit_neural(
     """
     check_sampling(method, guide, seed, 4, draws)
     _check(data, statements)
-    model = Model(data, library, **statements)
+    model = Model(data, library, **statements | {"varying": False})
     gated, layer = _network_for(model, equations, reads)
     with np.errstate(all="ignore"), one_thread():
         screening = screen(model, layer, gated)
-    chances, run = screening.chances(), partial(fit, seed=seed, progress=progress)
+    chances, run = screening.chances(), partial(posterior_of, open_ended=True, seed=seed, progress=progress)
     in_full = partial(run, method=method, guide=guide, draws=draws)
     with ignoring(ConvergenceWarning):  # Only the fit that is kept should warn.
         if chances[0] < _SURELY_SHUT:
-            kept, alone = (
-                posterior_of(screening.open_model(), True, method, seed, guide, 4, draws, progress),
-                run(data, library, method="gaussian", **statements),
-            )
+            kept, alone = in_full(screening.open_model()), run(model, method="gaussian")
             chances = screening.chances(kept.idata.attrs["log_evidence"] - alone.idata.attrs["log_evidence"])
         if chances[0] >= 0.5:
-            kept = alone = in_full(data, library, **statements)
-    result = NeuralFit(kept, alone, screening, chances)
+            kept = alone = in_full(model)
+    result = NeuralFit(kept, alone, screening.gates(chances, opened=kept is not alone))
     if not result.reliable:
         warnings.warn(" ".join(result.notes), ConvergenceWarning, stacklevel=2)
     return result
@@ -79,6 +76,8 @@ def _check(data: Any, statements: dict[str, Any]) -> None:
         raise ModelError("fit_neural integrates its equations, so it has no other form. Leave form out.")
     if statements.get("discrete") or statements.get("diffusion") is not None:
         raise ModelError("fit_neural takes neither a map nor a noise law. Use fit for those.")
+    if statements.get("varying", False) not in (False, "auto"):
+        raise ModelError("fit_neural gives all runs the same coefficients. Leave varying out, or use fit.")
     if not isinstance(data, Data):
         raise DataError(f"fit_neural takes time series as Data, not a {type(data).__name__}.")
     if prior is not None and (not isinstance(prior, SpikeSlab) or prior.spike):

@@ -16,6 +16,7 @@ from ..model.model import Model
 from ..model.scales import rough_states
 from ..numerics.algebra import log_det, log_sum_exp, normalised, triangle
 from .network import Layer, Units, Visits, of_unit_size, with_network
+from .result import Gates
 
 # A gate is shut, or else it lets g have one of these prior sizes, as a share of its equation's rate.
 OPEN_CHANCE = 0.25
@@ -66,6 +67,15 @@ class Screening(NamedTuple):
         if gain is not None:
             logs[0] = self.best_open.evidence - gain + self.patterns[0].log_weight
         return normalised(logs)
+
+    def gates(self, chances: np.ndarray, opened: bool) -> Gates:
+        """What to report, given each pattern's probability and whether the best open one was kept."""
+        by_gate = {
+            equation: min(float(chances @ [equation in each.gates for each in self.patterns]), 1.0)
+            for equation in self.patterns[-1].gates
+        }
+        reads = {equation: gate.reads for equation, gate in self.best_open.gates.items() if opened}
+        return Gates(by_gate, reads, self.visits.variables, self.visits.t)
 
 
 def rough_visits(model: Model) -> Visits:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ModelError
 from ..library.basis import Basis, Evaluator
 from ..library.expressions import Symbol
 from ..library.known.structure import Structure
 from ..model.model import Model
+from ..model.priors.defaults import Priors
 from ..model.priors.stated import SpikeSlab
 from ..model.scales import rms
 
@@ -117,7 +117,8 @@ class _NetworkEvaluator:
 class NetworkBasis(Basis):
     """A library's terms, then the units. Those are not `allowed`, so that SINDy's guesses omit them."""
 
-    network: Any = field(kw_only=True)
+    library: Basis = field(kw_only=True)
+    network: _NetworkEvaluator = field(kw_only=True)
 
     @cached_property
     def evaluator(self) -> Any:
@@ -125,10 +126,29 @@ class NetworkBasis(Basis):
 
     @cached_property
     def uses_time(self) -> bool:
-        return Basis(**{each.name: getattr(self, each.name) for each in fields(Basis)}).uses_time
+        return self.library.uses_time
+
+    @classmethod
+    def of(cls, library: Basis, slopes: np.ndarray, offsets: np.ndarray, projection: np.ndarray) -> "NetworkBasis":
+        """With `slopes` (variable, unit), `offsets` (unit,) and each unit's `projection` (term, unit)."""
+        parts: dict[str, Any] = {each.name: getattr(library, each.name) for each in fields(Basis)} | {
+            "terms": (*library.terms, *(Symbol(f"unit {i + 1}") for i in range(len(offsets)))),
+            "allowed": np.pad(library.allowed, ((0, len(offsets)), (0, 0))),
+        }
+        return cls(**parts, library=library, network=_NetworkEvaluator(library.evaluator, slopes, offsets, projection))
 
     def to_dict(self) -> dict[str, Any]:
-        raise ModelError("A neural fit cannot be saved whole. Keep its `idata`, its bands or its forecasts.")
+        """The library's own record, and beside it the arguments of `of`."""
+        units = {name: getattr(self.network, name) for name in ("slopes", "offsets", "projection")}
+        return self.library.to_dict() | {"units": units}
+
+
+def with_units(model: Model, stored: Mapping[str, Any]) -> Model:
+    """A model that was read from the record `stored`, with the units that its basis left unread."""
+    if (units := stored["statement"]["basis"].get("units")) is None:
+        return model
+    statement = replace(model.statement, basis=NetworkBasis.of(model.basis, **units))
+    return model._copy(statement=statement, priors=Priors.from_dict(model.priors.to_dict(), statement))
 
 
 def _beyond_library(model: Model, layer: Layer, visits: Visits, group: Units) -> tuple[np.ndarray, np.ndarray]:
@@ -168,14 +188,7 @@ def with_network(model: Model, layer: Layer, visits: Visits, groups: Sequence[Un
             for group in groups
         ]
     )
-    parts: dict[str, Any] = {each.name: getattr(basis, each.name) for each in fields(Basis)} | {
-        "terms": (*basis.terms, *(Symbol(f"unit {i + 1}") for i in range(len(kept)))),
-        "allowed": np.vstack([basis.allowed, np.zeros_like(feeds)]),
-    }
-    extended = NetworkBasis(
-        **parts,
-        network=_NetworkEvaluator(basis.evaluator, layer.slopes[:, kept], layer.offsets[kept], projection),
-    )
+    extended = NetworkBasis.of(basis, layer.slopes[:, kept], layer.offsets[kept], projection)
     # A default slab is `default_scale` rates over the term's size, so these sizes give the right sds.
     size = SpikeSlab.default_scale / sd
     prior = replace(model.prior, scale=_for_library_alone(model.prior, basis))  # type: ignore[call-arg]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,21 +13,30 @@ import xarray as xr
 
 from ..data.names import listed
 from ..errors import DataError, ModelError
+from ..results import storage
 from ..results.display.printout import DIAGNOSTICS, IF_PRESENT, PROB, verdict_section
 from ..results.display.sections import Probability, Row, Section, as_html, as_text, estimate
 from ..results.draws import thin
 from ..results.forecasts.forecast import Forecast, central_interval
+from ..results.posterior import Posterior, restored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from ..results.posterior import Posterior
-    from .gates import Screening
 
 PARTS = ("g", "library", "total")
 DRAWS = 1000
 _UNDECIDED = (0.35, 0.9)
 _POINTS_SHOWN = 200
+_ALONE = "library_alone"  # The group of a saved file that holds the fit without g.
+
+
+class Gates(NamedTuple):
+    """By equation, each gate's probability and what an open one reads; and the visited points and their times."""
+
+    chances: dict[int, float]
+    reads: dict[int, tuple[int, ...]]
+    variables: np.ndarray
+    times: np.ndarray
 
 
 class NeuralFit:
@@ -42,18 +52,12 @@ class NeuralFit:
         notes: What the checks found, each with a next step.
     """
 
-    def __init__(
-        self, posterior: Posterior, library_alone: Posterior, screening: Screening, chances: np.ndarray
-    ) -> None:
+    def __init__(self, posterior: Posterior, library_alone: Posterior, found: Gates) -> None:
         basis = library_alone.model.basis
         self.library_alone, self.idata, self.reliable = library_alone, posterior.idata, posterior.reliable
-        self.states = pd.DataFrame(screening.visits.variables, columns=[*basis.states, *basis.inputs])
-        self._posterior, self._basis, self._times = posterior, basis, screening.visits.t
-        self._open = {} if posterior is library_alone else screening.best_open.gates
-        self._chances = {
-            equation: min(float(chances @ [equation in each.gates for each in screening.patterns]), 1.0)
-            for equation in screening.patterns[-1].gates
-        }
+        self.states = pd.DataFrame(found.variables, columns=[*basis.states, *basis.inputs])
+        self._posterior, self._basis, self._found = posterior, basis, found
+        self._times, self._open, self._chances = found.times, found.reads, found.chances
         self.notes = [*posterior.notes, *self._doubts()]
 
     def _doubts(self) -> list[str]:
@@ -80,7 +84,7 @@ class NeuralFit:
         return table.rename_axis("equation")
 
     def _reads(self, equation: int) -> tuple[str, ...]:
-        return tuple(self.states.columns[list(self._open[equation].reads)]) if equation in self._open else ()
+        return tuple(self.states.columns[list(self._open[equation])]) if equation in self._open else ()
 
     @property
     def _shown(self) -> pd.DataFrame:
@@ -175,6 +179,32 @@ class NeuralFit:
     def plot_elbo(self, *, axes: Any = None) -> Figure:
         """Draw the variational bound at each step."""
         return self._posterior.plot_elbo(axes=axes)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the whole fit to one netCDF file, which `uqsindy.load` and ArviZ both read."""
+        storage.write(path, *self._stored())
+
+    def _stored(self) -> tuple[xr.DataTree, dict[str, Any]]:
+        idata, neural = self.idata.copy(), {"gates": self._found._asdict()}
+        if self._open:
+            idata[_ALONE], neural[_ALONE] = self.library_alone.idata.copy(), self.library_alone._record()
+        return idata, self._posterior._record() | {"neural": neural}
+
+    @classmethod
+    def restored(cls, idata: xr.DataTree, record: Mapping[str, Any]) -> NeuralFit:
+        """The fit that was saved as these draws and this record."""
+        neural = record["neural"]
+        posterior = alone = restored(idata.drop_nodes(_ALONE, errors="ignore"), record)
+        if _ALONE in neural:
+            from .network import with_units
+
+            alone = restored(idata.children[_ALONE].copy(), neural[_ALONE])
+            posterior.model = with_units(posterior.model, record["model"])
+            posterior.rivals = [with_units(each, record["model"]) for each in posterior.rivals]
+        return cls(posterior, alone, Gates(**neural["gates"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).restored, self._stored()
 
     def _sections(self) -> list[Section]:
         rows: list[Row] = [["equation", "probability", "gate", "size of g", "g reads"]]

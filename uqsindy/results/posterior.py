@@ -320,7 +320,7 @@ class Posterior:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Other processes get what a file gets, and none of the compiled code that a model may hold.
-        return _restore, (self.idata, self._record())
+        return restored, (self.idata, self._record())
 
     def __repr__(self) -> str:
         return sections.as_text(printout.sections(self))
@@ -329,24 +329,8 @@ class Posterior:
         return sections.as_html(printout.sections(self))
 
 
-def load(path: str | os.PathLike) -> Posterior:
-    """Read a fit that `Posterior.save` wrote. No code in the file is ever run.
-
-    Raises:
-        DataError: If the file is damaged, is not a saved fit, or comes from a newer version.
-    """
-    idata, record = storage.read(path)
-    if record["format"] == storage.FORMAT:
-        return _restore(idata, record)
-    from .inference_data import upgraded
-    from .migration import from_format_1
-
-    posterior = _restore(idata, from_format_1(record))
-    posterior.idata = upgraded(idata, posterior.model)
-    return posterior
-
-
-def _restore(idata: xr.DataTree, record: Mapping[str, Any]) -> Posterior:
+def restored(idata: xr.DataTree, record: Mapping[str, Any]) -> Posterior:
+    """The posterior that was saved as these draws and this record."""
     from ..model.model import Model
 
     model = Model.from_dict(record["model"])
