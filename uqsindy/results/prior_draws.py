@@ -8,33 +8,32 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from ..model.priors.sites import Site
 from ..model.priors.slabs import normal_mixture
 from ..model.priors.switches import SwitchPrior
 from ..model.priors.unknowns import Unknowns
 
-# Each NumPyro family that may serve as a prior, as a SciPy family and its arguments.
+# Each NumPyro family that may serve as a prior, as the name of a SciPy family and its arguments.
 _IN_SCIPY: dict[str, Callable[..., tuple]] = {
-    "Beta": lambda concentration1, concentration0: (stats.beta, concentration1, concentration0),
-    "Cauchy": lambda loc, scale: (stats.cauchy, loc, scale),
-    "Chi2": lambda df: (stats.chi2, df),
-    "Exponential": lambda rate: (stats.expon, 0, 1 / rate),
-    "Gamma": lambda concentration, rate: (stats.gamma, concentration, 0, 1 / rate),
-    "Gumbel": lambda loc, scale: (stats.gumbel_r, loc, scale),
-    "HalfCauchy": lambda scale: (stats.halfcauchy, 0, scale),
-    "HalfNormal": lambda scale: (stats.halfnorm, 0, scale),
-    "InverseGamma": lambda concentration, rate: (stats.invgamma, concentration, 0, rate),
-    "Laplace": lambda loc, scale: (stats.laplace, loc, scale),
-    "LogNormal": lambda loc, scale: (stats.lognorm, scale, 0, np.exp(loc)),
-    "LogUniform": lambda low, high: (stats.loguniform, low, high),
-    "Logistic": lambda loc, scale: (stats.logistic, loc, scale),
-    "Normal": lambda loc, scale: (stats.norm, loc, scale),
-    "Pareto": lambda scale, alpha: (stats.pareto, alpha, 0, scale),
-    "StudentT": lambda df, loc, scale: (stats.t, df, loc, scale),
-    "Uniform": lambda low, high: (stats.uniform, low, high - low),
-    "Weibull": lambda scale, concentration: (stats.weibull_min, concentration, 0, scale),
+    "Beta": lambda concentration1, concentration0: ("beta", concentration1, concentration0),
+    "Cauchy": lambda loc, scale: ("cauchy", loc, scale),
+    "Chi2": lambda df: ("chi2", df),
+    "Exponential": lambda rate: ("expon", 0, 1 / rate),
+    "Gamma": lambda concentration, rate: ("gamma", concentration, 0, 1 / rate),
+    "Gumbel": lambda loc, scale: ("gumbel_r", loc, scale),
+    "HalfCauchy": lambda scale: ("halfcauchy", 0, scale),
+    "HalfNormal": lambda scale: ("halfnorm", 0, scale),
+    "InverseGamma": lambda concentration, rate: ("invgamma", concentration, 0, rate),
+    "Laplace": lambda loc, scale: ("laplace", loc, scale),
+    "LogNormal": lambda loc, scale: ("lognorm", scale, 0, np.exp(loc)),
+    "LogUniform": lambda low, high: ("loguniform", low, high),
+    "Logistic": lambda loc, scale: ("logistic", loc, scale),
+    "Normal": lambda loc, scale: ("norm", loc, scale),
+    "Pareto": lambda scale, alpha: ("pareto", alpha, 0, scale),
+    "StudentT": lambda df, loc, scale: ("t", df, loc, scale),
+    "Uniform": lambda low, high: ("uniform", low, high - low),
+    "Weibull": lambda scale, concentration: ("weibull_min", concentration, 0, scale),
 }
 # The roles of θ that make up Ξ. The others are named as in the posterior.
 _COEFFICIENT_ROLES = ("own", "spike", "slab")
@@ -45,8 +44,11 @@ class Law:
     """A distribution as `library.distributions` encodes it, which may be truncated."""
 
     def __init__(self, encoded: Mapping[str, Any]) -> None:
+        from scipy import stats  # It is slow to import, and default priors do without it.
+
         base = dict(encoded.get("base_dist", encoded))
-        self._family, *self._arguments = _IN_SCIPY[base.pop("family")](**base)
+        name, *self._arguments = _IN_SCIPY[base.pop("family")](**base)
+        self._family = getattr(stats, name)
         bounds = encoded.get("low", -np.inf), encoded.get("high", np.inf)
         # Count from the nearer end, or a cut far up the right tail would round to a probability of 1.
         self._from_above = self._family.cdf(bounds[0], *self._arguments) > 0.5

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr
 
 from ...model.priors.positions import Positions
@@ -46,6 +45,8 @@ def no_skew(positions: Positions) -> np.ndarray:
 
 def knotted_skew_for(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
     """The offset, slope and leans that take each knot to the like quantile of a density on an uneven grid."""
+    from scipy.interpolate import PchipInterpolator
+
     points, distinct = np.unique(points, return_index=True)
     fine = np.interp(np.linspace(0, len(points) - 1, 40 * len(points)), np.arange(len(points)), points)
     heights = PchipInterpolator(points, np.maximum(log_density[distinct] - log_density.max(), -200))(fine)

@@ -16,7 +16,7 @@ from .diagnostics import LEAST_ESS, MOST_DIVERGENT, WORST_RHAT, Diagnostics
 from .nuts import Nuts
 
 # The most work, in microseconds by count, or in evaluations of the density if those take longer.
-_MOST_WORK, _MOST_EVALUATIONS = 2e7, 60_000
+_MOST_WORK, _MOST_EVALUATIONS = 4e7, 60_000
 # Chains give up once they have had this share of it, if they would need so many times all of it.
 _FAIR_TRIAL, _HOPELESS = 0.25, 3.0
 # NUTS takes about this many microseconds to compile, so jumps alone may take as long.
@@ -30,7 +30,7 @@ Record = dict[str, np.ndarray]
 
 def jumps_suffice(atlas: Atlas) -> bool:
     """Whether a turn's tries seem mostly to find a good draw, so that the chains can start without NUTS."""
-    return atlas.efficiency > 0.4 or atlas.efficiency * tries_for(atlas) > 3
+    return atlas.efficiency > 0.4 or atlas.efficiency * tries_for(atlas) > 2
 
 
 def sample(
@@ -56,8 +56,9 @@ def sample(
                 break
             expected = int(min(diagnostics.shortfall(share), 1e3) * done)
             more_work = (expected / done - 1) * walkers.work
-            slow = more_work > _PATIENCE or walkers.work > _PATIENCE or expected > (draws or np.inf)
-            if slow and not diagnostics.suffice(share) and not walkers.reinforced:
+            # Starting afresh costs a compilation, and the draws so far.
+            slow = expected > draws if draws else more_work > walkers.work + _PATIENCE > 2 * _PATIENCE
+            if slow and not walkers.reinforced:
                 walkers.reinforce(record)
                 goal = expected = first
                 continue

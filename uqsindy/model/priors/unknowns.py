@@ -1,6 +1,7 @@
 """The prior half of the model: from free parameters to Ξ, each run's x0 and the noise scales."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -35,6 +36,11 @@ class Values(NamedTuple):
         return 1 / (1 + self.white_ratio**2)
 
 
+@cache
+def _in_percent(name: str, count: int) -> Site:
+    return Site(name, np.zeros(count), np.array(PERCENT))
+
+
 class Coefficients(Module):
     """Ξ = offset + matrix @ free. The free vector holds, in this order:
 
@@ -55,7 +61,7 @@ class Coefficients(Module):
 
     def sites(self, kind: str) -> list[Site]:
         counts = {kind: self.unsigned, f"signed_{kind}": self.signed} if kind == "slab" or self.relaxed else {}
-        return [Site(name, np.zeros(count), np.array(PERCENT)) for name, count in counts.items() if count]
+        return [_in_percent(name, count) for name, count in counts.items() if count]
 
     def sample(self) -> dict[str, Any]:
         values = {site.name: site.sample() for site in (*self.hyper.sites, *self.own.sites)}

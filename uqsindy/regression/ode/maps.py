@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orth
-from scipy.optimize import nnls
 
 from ...data.runs import Data, Run
 from ...errors import DataError, ModelError
@@ -145,6 +144,8 @@ class MapSystem(NoisySystem):
 
     def _fit_levels(self, xi: np.ndarray) -> None:
         """Match the variances to the products of residuals that share a reading, by weighted least squares."""
+        from scipy.optimize import nnls
+
         width, residuals = len(self.targets), self.targets - (self.design @ xi).T[: len(self.targets)]
         parts = [self._products(equation, xi[:, equation], residuals[equation]) for equation in range(width)]
         typical = np.maximum((residuals**2).mean(axis=1), (_TOLERANCE * self._spread) ** 2)
