@@ -59,7 +59,8 @@ def test_identical_runs_are_recognised(quick):
     assert "run_value" not in posterior.sample
 
 
-def test_nuts_agrees_with_quadrature_where_a_difference_is_in_doubt():
+@pytest.mark.parametrize("jumps_suffice", [True, False], ids=["jumps", "sweeps and NUTS"])
+def test_chains_agree_with_quadrature_where_a_difference_is_in_doubt(jumps_suffice, monkeypatch):
     """x = c t in each run, with known noise, so each run's slope is one normal measurement of its own c."""
     t, slopes, error = np.arange(6.0), 1 + 0.03 * np.array([-1.6, -0.9, -0.2, 0.3, 0.8, 1.6]), 0.02
     data = uq.Data([c * t for c in slopes], [t] * 6, errors=error * np.linalg.norm(t))
@@ -75,6 +76,7 @@ def test_nuts_agrees_with_quadrature_where_a_difference_is_in_doubt():
     weights /= weights.sum()
     assert 0.5 < weights @ (sds > 0) < 0.97
 
+    monkeypatch.setattr("uqsindy.inference.mcmc.sampling.jumps_suffice", lambda atlas: jumps_suffice)
     posterior = uq.fit(model)
     sd = posterior.sample["run_sd"].values[..., 0]
     assert posterior.reliable

@@ -3,10 +3,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.linalg import expm
 from support import solve
 
 import uqsindy as uq
-from uqsindy.dynamics.ode.solvers import ChordKvaerno5, UnrolledTsit5
+from uqsindy.dynamics.ode.solvers import ChordKvaerno5, Exponential, UnrolledTsit5
 from uqsindy.dynamics.ode.stepping import march, schedule
 from uqsindy.dynamics.ode.transitions import Ode
 from uqsindy.library.basis import resolve
@@ -41,6 +42,13 @@ def test_implicit_solver_is_stable_and_of_high_order():
     assert (
         abs(fixed_steps(ChordKvaerno5(), lambda t, y, _: 1e6 * (jnp.cos(t) - y), [3.0], 1.0, 4)[0] - np.cos(1)) < 1e-4
     )
+
+
+@pytest.mark.parametrize("fast", [0.01, 1.0, 3e4])
+def test_one_exponential_step_solves_linear_equations_however_stiff(fast):
+    whole = np.array([[-fast, 0, 0, 1], [fast, -0.1, 2, 0], [0, -2, 0, 0], [0, 0, 0, 0]])
+    ours = fixed_steps(Exponential(), lambda t, y, _: whole[:3, :3] @ y + whole[:3, 3], [3.0, 1, 0], 2.0, 1)
+    np.testing.assert_allclose(ours, (expm(2 * whole) @ [3, 1, 0, 1])[:3], rtol=1e-7)
 
 
 @pytest.fixture(scope="module")

@@ -43,6 +43,8 @@ def judge(density: Density, theta: np.ndarray, switches: np.ndarray, caution: fl
         and ((reach := _time_constants(density, theta, switches, caution)) > _WALL * steps).any()
     ):
         stable = np.maximum(wanted, np.ceil(reach / _CLEAR_OF_WALL))
+        if model.basis.is_affine and not model.process_noise and stable.mean() > len(model.basis.states):
+            return Accuracy(error, model.with_solver(np.ones_like(steps), True))
         if stable.sum() > max(_MANY_STEPS, _MANY_A_ROW * len(steps)):
             return Accuracy(error, model.with_solver(steps, True))
         wanted = stable

@@ -178,6 +178,14 @@ class Basis:
         """Whether the time appears in any term."""
         return any("t" in symbols_in(term) for term in self.evaluator.terms)
 
+    @cached_property
+    def is_affine(self) -> bool:
+        """Whether the equations are x' = A x + b with constant A and b, which can be solved exactly."""
+        constants, linear = {*self.parameters, "pi"}, [[(Symbol(name), 1)] for name in self.states]
+        factors = (expressions.factors_of(term) for term in self.terms)
+        varying = ([pair for pair in each if not constants.issuperset(symbols_in(pair[0]))] for each in factors)
+        return not self.noise_terms and all(not each or each in linear for each in varying)
+
     @property
     def parameters(self) -> tuple[str, ...]:
         """The names of the unknowns inside the terms."""

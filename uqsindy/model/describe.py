@@ -53,7 +53,8 @@ def _likelihood(statement: Statement, choices: Choices, system: Any) -> str:
     count = f"{steps.min()}" + f" to {steps.max()}" * bool(np.ptp(steps))
     kind = "ODE with process noise" if choices.disturbed else "exact ODE"
     kind = "Ito equation with a noise law" if statement.basis.noise_terms else kind
-    return f"{kind}, by {'Kvaerno5' if choices.stiff else 'Tsit5'} with {count} steps between rows"
+    implicit = "the matrix exponential" if statement.basis.is_affine else "Kvaerno5"
+    return f"{kind}, by {implicit if choices.stiff else 'Tsit5'} with {count} steps between rows"
 
 
 def _coefficients(prior: CoefficientPrior, mark: str) -> list[str]:

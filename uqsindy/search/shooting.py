@@ -21,6 +21,7 @@ from .smoother import Anchors, Estimate, Smoother
 _STABILITY_MARGIN = 1.4
 
 _LEAST_LEVEL = 0.01  # Of a reading, where the path predicts nothing.
+_STEPS_FOR_KICKS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,8 +176,16 @@ class Shooting:
         decays = eigenvalues(self.model.basis, self.grid, flow.unlink(estimate.path), *flow.values(estimate.by_run))
         stable_steps = -decays.real.min(axis=1, initial=0) / 3
         stiff = bool(stable_steps.mean() > (5 if level.stiff else 15) or stable_steps.max() > most)
+        if exact := self.model.basis.is_affine and not self.model.process_noise:
+            # An exact step costs about as much as three explicit ones for each state, and accuracy asks for more of
+            # those than stability does.
+            stiff |= level.stiff or bool(stable_steps.mean() > len(self.spread) / 3)
+        if exact and stiff:
+            return replace(level, stiff=True, steps=np.ones_like(level.steps))
         tolerance = share * self.noise_sd(estimate.path, level.sigma)
         steps = self.flow(stiff).steps_for(estimate.path, estimate.by_run, level.steps, tolerance, most)
         # A state that has died away hides an unstable step from the error estimate, until the fit moves a little.
-        least = 0 if stiff else np.minimum(np.ceil(_STABILITY_MARGIN * stable_steps), most).astype(int)
+        least = np.minimum(np.ceil(_STABILITY_MARGIN * stable_steps), most).astype(int)
+        if stiff:  # Exact steps must still be short enough for the filter to add up its kicks.
+            least = np.minimum(least, _STEPS_FOR_KICKS * self.model.basis.is_affine)
         return replace(level, stiff=stiff, steps=np.maximum(steps, least))

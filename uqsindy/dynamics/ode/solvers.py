@@ -128,3 +128,27 @@ class ChordKvaerno5(FixedStep):
 
     def propagator(self, exponent: jax.Array) -> jax.Array:
         return _inverse(identity(exponent[0]) - exponent + product(exponent, exponent) / 2)
+
+
+class Exponential(FixedStep):
+    """Exact for x' = A x + b however stiff, by scaling and squaring. A step may span 100,000 time constants."""
+
+    squarings: ClassVar[int] = 16
+
+    def _advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
+        return y0 + self._flow(h * jacobian(partial(rate, 0.0), y0), (h * rate(0.0, y0))[:, None])[:, -1]
+
+    def propagator(self, exponent: jax.Array) -> jax.Array:
+        return identity(exponent[0]) + self._flow(exponent, exponent[:, :0])
+
+    def _flow(self, exponent: jax.Array, forcing: jax.Array) -> jax.Array:
+        """The first rows of exp(M) - I for M = [[exponent, forcing], [0, 0]]. Small terms so keep their digits."""
+        size = len(exponent)
+        small = change = jnp.concatenate([exponent, forcing], axis=1) / 2**self.squarings
+        for order in (4, 3, 2):
+            change = small + product(small[:, :size], change) / order
+
+        def square(change: jax.Array, _: None) -> tuple[jax.Array, None]:
+            return 2 * change + product(change[:, :size], change), None
+
+        return jax.lax.scan(square, change, length=self.squarings)[0]

@@ -11,7 +11,7 @@ from jax import lax
 
 from ...library.basis import Basis, Evaluator
 from .moments import Axes, Moments, SigmaPoints, carried, kicked, standardised
-from .solvers import ChordKvaerno5, FixedStep, UnrolledTsit5, identity, jacobian, right_side
+from .solvers import ChordKvaerno5, Exponential, FixedStep, UnrolledTsit5, identity, jacobian, right_side
 from .spans import Span
 from .switches import ramp, switched_rate
 
@@ -127,6 +127,7 @@ class Ode(Transition):
     """x' = Θ(x, u, t; p) Ξ, in fixed steps of a Diffrax solver."""
 
     stiff: bool = False
+    affine: bool = False
 
     @property
     def is_ode(self) -> bool:
@@ -134,7 +135,9 @@ class Ode(Transition):
 
     @property
     def solver(self) -> FixedStep:
-        return ChordKvaerno5() if self.stiff else UnrolledTsit5()
+        if not self.stiff:
+            return UnrolledTsit5()
+        return Exponential() if self.affine else ChordKvaerno5()
 
     def step(self, x: jax.Array, span: Span, law: Any) -> jax.Array:
         term = diffrax.ODETerm(jax.jit(self.rate))  # The inner jit traces the library once for all stages.
@@ -192,4 +195,4 @@ def transition_of(basis: Basis, stiff: bool = False) -> Transition:
     noise = basis.noise_basis.evaluator if basis.noise_terms else None
     if basis.step:
         return Map(basis.evaluator, len(basis.direct), len(basis.earlier), noise=noise)
-    return Ode(basis.evaluator, stiff, noise=noise)
+    return Ode(basis.evaluator, stiff, basis.is_affine, noise=noise)

@@ -19,6 +19,8 @@ _SCAN, _SCAN_REACH = np.linspace(-1, 1, 20), 8.0
 # With knots every scale is scanned: near its mode in steps of its sd, up to `_VAGUE`, and across its prior.
 _NEAR, _ACROSS = np.arange(-8, 7), np.linspace(-4.5, 4.5, 13)
 _NEARER = np.arange(-12, 15) / 2  # A spread's sd may span its plateau too, and so overstate its peak's.
+# A scan leaves each run a little off its best, which adds up over the runs and hides a spread's tails.
+_TAIL_SHARE, _TAIL_WIDTH = 0.03, 1.7
 
 
 def soft_to_stiff(positions: Positions, mode: Mode) -> np.ndarray:
@@ -65,6 +67,8 @@ def _with_skew(density: Density, chart: Chart) -> Chart:
     skew = chart.skew.copy()
     for scale, points, height in zip(vague, reach, heights, strict=True):
         if np.isfinite(height.max()):
+            if scale in roles["run_spread"]:
+                height = np.logaddexp(height - height.max(), np.log(_TAIL_SHARE) - (points / _TAIL_WIDTH) ** 2 / 2)
             skew[:, scale] = (knotted_skew_for if knotted else skew_for)(points, height)
     return chart._replace(skew=skew)
 

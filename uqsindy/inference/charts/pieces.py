@@ -16,6 +16,7 @@ from .proposals import Proposal, locate
 _EDGE = 0.3
 # How many sds from its centre a piece's tail is cut off.
 _SHOULDER = 1.2
+_FEW_RUNS = 8
 
 
 @dataclass(eq=False)
@@ -46,9 +47,11 @@ def tested_piece(density: Density, mode: Mode, linear: Linearisation, rng: np.ra
     # A chart that misses its ridge underrates its mass, and the Laplace approximation is then the better guess.
     log_mass = max(float(log_sum_exp(log_weights) - np.log(count)), mode.evidence - 3)
     efficiency = float(1 / (normalised(log_weights) ** 2).sum() / count)
-    shortfall = np.clip(log_mass - log_weights[count // 16], 0, 40)
-    misfit = float(min(log_weights[-1], log_mass + 2) - log_weights[count // 2])
-    return Piece(mode, chart, log_mass, efficiency, float((1 + shortfall) ** -0.85), misfit, True)
+    # Where runs differ, each adds an error of its own. Those call for no shorter steps, and no cut would mend them.
+    runs = 1 if chart.pooling is None else len(density.runs)
+    shortfall = np.clip((log_mass - log_weights[count // 16]) / runs**0.75, 0, 40)
+    misfit = float(min(log_weights[-1], log_mass + 2) - log_weights[count // 2]) / runs
+    return Piece(mode, chart, log_mass, efficiency, float((1 + shortfall) ** -0.85), misfit, runs <= _FEW_RUNS)
 
 
 def halves(

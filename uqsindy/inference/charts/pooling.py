@@ -11,7 +11,7 @@ import numpy as np
 
 from ...model.priors.variation import Variation
 from ...numerics.algebra import normalised, triangle, with_target
-from ...numerics.random_effects import gram_root, log_diagonal, log_evidence, scaled
+from ...numerics.random_effects import log_diagonal, log_evidence, product, root_and_inverse, scaled
 from ..density import Density
 
 # Where each spread's posterior is scanned: a coarse pass over its prior, then one over the range that this finds.
@@ -85,12 +85,14 @@ class Pooling(NamedTuple):
 
     def _normal(self, xp: Any, theta: Any) -> _Normal:
         rows, count = scaled(self.root, self._sds(xp, theta @ self.spreads.T)), len(self.slope)
-        own_root, whiten = gram_root(xp, rows.mT), xp.linalg.inv(gram_root(xp, rows))
-        value_rows, own_inverse = whiten @ self.root[..., :count], xp.linalg.inv(own_root)
-        stacked = value_rows.reshape(*rows.shape[:-3], -1, count)
-        value_root = gram_root(xp, (stacked * xp.abs(self.slope)).mT) / xp.abs(self.slope)[:, None]
+        own_root, own_inverse = root_and_inverse(xp, product(rows.mT, rows))
+        whiten = root_and_inverse(xp, product(rows, rows.mT))[1]
+        value_rows, size = product(whiten, self.root[..., :count]), xp.abs(self.slope)
+        value_root, inverse = root_and_inverse(
+            xp, product(value_rows.mT, value_rows).sum(axis=-3) * size[:, None] * size
+        )
+        value_root, inverse, gain = value_root / size[:, None], inverse * size, product(own_inverse, rows.mT)
         log_det = log_diagonal(xp, value_root) + log_diagonal(xp, own_root).sum(axis=-1)
-        inverse, gain = xp.linalg.inv(value_root), own_inverse @ rows.mT
         return _Normal(whiten, value_rows, value_root, inverse, own_root, own_inverse, gain, log_det)
 
     def _value_mean(self, normal: _Normal, target: Any) -> Any:

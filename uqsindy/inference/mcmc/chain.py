@@ -11,6 +11,7 @@ from ..charts.atlas import Atlas
 from ..charts.pieces import Piece, shares
 from ..charts.proposals import locate, map_draws
 from .nuts import MOST_DEPTH, Nuts
+from .sweep import sweep
 
 OFF = set()
 _TARGET_ACCEPTANCE = 0.8
@@ -84,6 +85,8 @@ class Chain:
             if self._hops:
                 self._hop()
             self._flip()
+            if self._nuts is not None and self.state.piece.chart.pooling is not None:
+                self._sweep()
             stats = self._slide(turn % self.nuts_period == 0, tune)
             records.append((self.state.z, self.state.log_density, *stats))
             pieces.append(self.state.piece)
@@ -155,6 +158,11 @@ class Chain:
         picked = (log_weights[side] + rng.gumbel(size=count)).argmax()
         self.state = self._state((piece, other)[side], z[picked], log_density[side, picked])
         self.work += 3 * _MOVE + 2 * count * self._try_cost
+
+    def _sweep(self) -> None:
+        piece, z, log_density, _ = self.state
+        self.state = self._state(piece, *sweep(self._density, piece.chart, z, log_density, self._rng))
+        self.work += 2 * (_MOVE + self._density.batch * self._try_cost)
 
     def _slide(self, due: bool, tune: bool) -> tuple[float, ...]:
         """One NUTS transition, bold or careful, or none; and its statistics.

@@ -174,7 +174,7 @@ def likelihood(fit: FitRecord, settled: Settled, solver_error: float) -> Iterato
             "simulate with a tighter tolerance, such as rtol=1e-9."
         )
     yield from _running_total(fit)
-    if fit.model.choices.stiff:
+    if fit.model.choices.stiff and not fit.model.basis.is_affine:
         yield Finding("The equations are stiff, so an implicit solver integrated them. Use one to simulate them.")
     if solver_error > TOLERANCE:
         text = "The solver's error is too large even at its limit of steps. Fit a shorter or denser record."
