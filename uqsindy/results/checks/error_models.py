@@ -77,11 +77,11 @@ def _is_drift(fit: FitRecord) -> np.ndarray:
 def _gain_from_terms(fit: FitRecord) -> float:
     """The log Bayes factor against leaving out every optional term. Without switches it is unknown, and 0."""
     prior = fit.positions.slab_prior
-    if (bare := prior.probability == 1).all():
+    kicks = fit.model.structure.matrix[~_is_drift(fit)][:, fit.model.coefficient_prior.order].any(axis=0)
+    if ((bare := prior.probability == 1) | kicks).all():
         return np.inf
     if not fit.positions.has_switches:
         return 0.0
-    kicks = fit.model.structure.matrix[~_is_drift(fit)][:, fit.model.coefficient_prior.order].any(axis=0)
     bare = bare | (kicks & (fit.switches.mean(axis=0) > 0.5))
     found = fit_mode(fit.density, np.median(fit.theta, axis=0), bare, iterations=30)
     return np.inf if found is None else fit.log_evidence - found[0].evidence + prior.log_prob(bare)
