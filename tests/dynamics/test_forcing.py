@@ -147,7 +147,7 @@ def test_dry_friction_sticks_and_the_likelihood_knows_its_slope():
     model = uq.Model(uq.Data(exact, t), uq.Terms(["x", "sign(x_t)"]), time_order=2, noise="normal")
     xi = np.array([[0, -1], [0, -friction], [1, 0]])
     assert_allclose(uq.Equations(model.basis, xi).simulate(t, [1, 0])[:, 0], exact, atol=1e-6)
-    assert_allclose(fitted_path(model, xi, [[1, 0]], steps=200)[:, 0], exact, atol=2e-3)
+    assert_allclose(fitted_path(model, xi, [[1, 0]], steps=400)[:, 0], exact, atol=5e-4)
     # The start's speed moves the turn, which a literal sign would hide from the derivative.
     motion = model.transition(False)
     with jax.enable_x64(True):

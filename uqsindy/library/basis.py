@@ -227,8 +227,8 @@ class Basis:
         columns = np.flatnonzero([state in symbols_in(term) for term in self.terms])
         terms, allowed = tuple(self.terms[i] for i in columns), self.allowed[columns]
         # A plain Basis, since a subclass's own evaluator would still compute every term.
-        kept = {each.name: getattr(self, each.name) for each in fields(Basis)}
-        return columns, Basis(**kept | {"terms": terms, "allowed": allowed, "noise_terms": 0})
+        plain = Basis(**{each.name: getattr(self, each.name) for each in fields(Basis)})
+        return columns, replace(plain, terms=terms, allowed=allowed, noise_terms=0)
 
     def design(self, x: Any, u: Any = None, t: Any = None, p: Any = None) -> np.ndarray:
         """The terms (..., term) at states (..., state), inputs (..., input), times and parameters.

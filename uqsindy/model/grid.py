@@ -15,9 +15,11 @@ from ..dynamics.ode.events import event_times, jumps
 from ..dynamics.ode.signals import Signal, bezier
 from ..dynamics.ode.spans import Inputs, Jump, Span
 from ..library.basis import Basis
-from ..library.expressions import name_of
+from ..library.expressions import Call, name_of, nodes_in
 from ..library.known.positivity import is_absent
 from ..library.maps import every_step
+
+_TURN = 0.01  # Of the time that the record takes to change. The solution's error is of the order of its square.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,7 @@ class Grid:
         signals: The inputs of each run of the data.
         delayed: The position of each delayed input.
         step, lags: Those of a map, and otherwise 0.
+        turn: How long a sign in a term takes to turn over, or None if no term holds one.
     """
 
     t: np.ndarray
@@ -51,18 +54,31 @@ class Grid:
     delayed: Sequence[int]
     step: float
     lags: int
+    turn: float | None = None
 
     @classmethod
     def from_data(cls, data: Data, basis: Basis) -> "Grid":
         signals = [input_signals(basis, recorded_inputs(data, run), run.t, data.between) for run in data.runs]
         runs = [_nodes(run, data, basis, own) for run, own in zip(data.runs, signals, strict=True)]
         run = np.repeat(np.arange(len(runs)), [len(nodes["t"]) for nodes in runs])
-        tables = {name: np.concatenate([nodes[name] for nodes in runs]) for name in runs[0]}
+        tables: dict[str, Any] = {name: np.concatenate([nodes[name] for nodes in runs]) for name in runs[0]}
         y = np.full((len(run), len(basis.states)), np.nan)
         y[:, : len(basis.direct)] = tables["readings"][:, [data.names.index(name) for name in basis.direct]]
         delayed = [basis.inputs.index(name_of(delay.arguments[0])) for delay in basis.delays]
         lags = basis.time_order if basis.step else 0
-        return cls(y=y, source=run, run=run, signals=signals, delayed=delayed, step=basis.step, lags=lags, **tables)
+        grid = cls(y=y, source=run, run=run, signals=signals, delayed=delayed, step=basis.step, lags=lags, **tables)
+        signs = any(
+            isinstance(node, Call) and node.function == "sign" for term in basis.terms for node in nodes_in(term)
+        )
+        return replace(grid, turn=_TURN * grid._quickest_change()) if signs else grid
+
+    def _quickest_change(self) -> float:
+        """The time in which the quickest column moves by its spread. Noise makes it shorter."""
+        slopes = [
+            np.concatenate([np.diff(y) / np.diff(t) for t, y in self.series(column)]) for column in self.readings.T
+        ]
+        paces = [np.abs(slope).mean() for slope in slopes] / np.nanstd(self.readings, axis=0)
+        return float(1 / np.nanmax(paces))
 
     def take(self, nodes: np.ndarray, run: np.ndarray) -> "Grid":
         """These increasing nodes, grouped into new runs, and the events between them."""
@@ -71,10 +87,12 @@ class Grid:
         within = np.diff(run, prepend=-1, append=-1)[places] == 0
         skipped, places = skipped[within], places[within]
         nodes, run = np.insert(nodes, places, skipped), np.insert(run, places, run[places])
-        by_node = {
-            name: value for name in self.__dataclass_fields__ if isinstance(value := getattr(self, name), np.ndarray)
+        by_node: dict[str, Any] = {
+            name: value[nodes]
+            for name in self.__dataclass_fields__
+            if isinstance(value := getattr(self, name), np.ndarray)
         }
-        return replace(self, **{name: values[nodes] for name, values in by_node.items()} | {"run": run})
+        return replace(self, **by_node | {"run": run})
 
     @cached_property
     def measured(self) -> np.ndarray:
@@ -111,17 +129,18 @@ class Grid:
         start, leaving = self.t[self.previous], self.jumps[self.previous] * ~self.opens[:, None, None]
         length, jump = self.t - start, Jump(*(part if part.any() else None for part in leaving.swapaxes(0, 1)))
         length = np.rint(length / self.step) if self.step else length
+        turn = None if self.turn is None else np.full(len(start), self.turn)
         if not self.inputs.size:
-            return Span(start, length, None, jump)
+            return Span(start, length, None, jump, turn=turn)
         inputs = Inputs(self._control_points(start), np.zeros(len(start)), 1 / np.where(length > 0, length, np.inf))
         pasts = [History.of([own[source] for own in self.signals]) for source in self.delayed]
         cells, histories = tuple(cells[self.source] for _, cells in pasts), tuple(history for history, _ in pasts)
-        return Span(start, length, inputs, jump, cells, histories)
+        return Span(start, length, inputs, jump, cells, histories, turn=turn)
 
     def _control_points(self, start: np.ndarray) -> np.ndarray:
         degree = max(signal.degree for own in self.signals for signal in own)
         parts = [(self.signals[self.source[run.start]], start[run], self.t[run]) for run in self.runs]
-        return np.concatenate([np.stack([_followed(u, *ends, degree) for u in own], axis=-1) for own, *ends in parts])
+        return np.concatenate([np.stack([_followed(u, a, b, degree) for u in own], axis=-1) for own, a, b in parts])
 
     def with_delayed(self, lags: Sequence[float]) -> np.ndarray:
         """`inputs`, and then each delayed input at its lag."""
@@ -153,7 +172,7 @@ class Grid:
         return np.where(np.isnan(values), np.concatenate(lines), values)
 
 
-def _nodes(run: Run, data: Data, basis: Basis, signals: Sequence[Signal]) -> dict[str, np.ndarray]:
+def _nodes(run: Run, data: Data, basis: Basis, signals: Sequence[Signal]) -> dict[str, Any]:
     """One run's share of the grid."""
     breaks = np.concatenate([run.t[[0, -1]], *(signal.breaks for signal in signals)])
     rows = np.flatnonzero(~np.isnan(run.x).all(axis=1) | np.isin(run.t, breaks))

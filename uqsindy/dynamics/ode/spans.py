@@ -20,7 +20,7 @@ class Jump(NamedTuple):
     shifted: Any = None
     added: Any = None
 
-    def carry(self, values: jax.Array) -> jax.Array:
+    def carry(self, values: Any) -> jax.Array:
         """The linear part of the jump, along the first axis."""
         if self.lost is None:
             return values
@@ -51,6 +51,7 @@ class Span(NamedTuple):
     Attributes:
         cells, histories: For each delayed input, where this run lies in its history, and that history.
         lines: For each delayed input its two ends, once `lagged` has been given the delays.
+        turn: If a term holds a sign, the time that this takes to turn over. See `switches.ramp`.
     """
 
     t: Any
@@ -60,6 +61,7 @@ class Span(NamedTuple):
     cells: tuple[Any, ...] = ()
     histories: tuple[History, ...] = ()
     lines: tuple[Any, ...] = ()
+    turn: Any = None
 
     @property
     def axes(self) -> "Span":

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from ...library.basis import Evaluator
 from ...library.expressions import Call, Expression, Symbol, nodes_in, substitute
 from .solvers import right_side
+from .spans import Span
 
 # The sign's value, from a state's position and that state's rate under the signs +1 and -1.
 Rule = Callable[[int, jax.Array, jax.Array], jax.Array]
@@ -34,8 +35,13 @@ def switched_rate(
     return rate({i: rule(i, rate(plain | {i: 1.0})[i], rate(plain | {i: -1.0})[i]) for i in states})
 
 
-def ramp(x: jax.Array, step: Any) -> Rule:
-    """For fixed steps: the sign turns over the distance that one step covers, and draws a stuck state to zero."""
+def ramp(x: jax.Array, span: Span) -> Rule:
+    """For fixed steps: the sign turns over gradually, and draws a stuck state to zero.
+
+    It takes the span's `turn`, or a step if that is longer. Steps then converge quickly, to a solution whose error is
+    of second order in the turn.
+    """
+    step = span.length if span.turn is None else jnp.maximum(span.length, span.turn)
 
     def rule(i: int, above: jax.Array, below: jax.Array) -> jax.Array:
         width = step * (jnp.abs(above) + jnp.abs(below)) / 2 + 1e-9 * jnp.abs(x[i]) + _TINY
@@ -52,9 +58,13 @@ def sticking(x: jax.Array, band: jax.Array) -> Rule:
 
 
 def _balance(above: jax.Array, below: jax.Array) -> jax.Array:
-    """The sign at which the rate vanishes (Filippov's). If there is none, this fades to 0 as the jump matters less."""
-    push, hold = above + below, jnp.maximum(below - above, 0)
-    return push * hold / (jnp.maximum(push**2, hold**2) + _TINY**2)
+    """The sign's value at zero. For a state that sticks, it makes the rate vanish, as in Filippov's solution.
+
+    For one that crosses, it places a ramp so that crossing takes as long as it would under the jump.
+    """
+    push, hold = above + below, below - above
+    ratio = push * hold / (jnp.maximum(push**2, hold**2) + _TINY**2)
+    return jnp.where(hold**2 > push**2, ratio, ratio * (2 + ratio**2) / 3)
 
 
 @cache

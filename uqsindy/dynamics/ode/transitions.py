@@ -146,7 +146,7 @@ class Ode(Transition):
     def rate(self, elapsed: Any, x: jax.Array, args: tuple[Span, Any]) -> jax.Array:
         span, (xi, parameters) = args
         drive = span.inputs_at(elapsed), span.t + elapsed, parameters
-        return switched_rate(self.evaluator, xi, x, drive, self.guarded, ramp(x, span.length))
+        return switched_rate(self.evaluator, xi, x, drive, self.guarded, ramp(x, span))
 
     def _driven(self, span: Span, law: Any) -> tuple[Span, Any]:
         return span.lagged(self.evaluator.lags(jnp, law[1])) if span.histories else span, law

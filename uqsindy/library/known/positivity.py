@@ -31,7 +31,7 @@ def with_absences(basis: Basis, structure: Structure, runs: Sequence[Run]) -> tu
     """Start at zero the states that some runs lack, and drop the candidate terms that would feed them there."""
     lacking = {name: where for name in basis.direct if (where := _runs_lacking(name, basis, structure, runs)).any()}
     feeds = np.zeros(basis.allowed.shape, bool)
-    for index in np.flatnonzero(np.any(list(lacking.values()), axis=0)):
+    for index in np.flatnonzero(np.any(list(lacking.values()), axis=0)).tolist():
         missing = [name for name, where in lacking.items() if where[index]]
         empty = [name for name in basis.hidden if _starts(structure, name, runs)[index] == 0]
         empty = [name for name in empty if not len(runs[index].doses.get(name, ()))]

@@ -39,9 +39,13 @@ class Structure:
 
     def without(self, dropped: np.ndarray) -> "Structure":
         """The structure that lacks the free parameters which are true in `dropped`."""
-        kept = np.flatnonzero(~dropped)
+        kept = np.flatnonzero(~dropped).tolist()
         priors = {new: self.encoded_priors[old] for new, old in enumerate(kept) if old in self.encoded_priors}
-        parts = {"matrix": self.matrix[:, kept], "required": self.required[kept], "sign": self.sign[kept]}
+        parts: dict[str, Any] = {
+            "matrix": self.matrix[:, kept],
+            "required": self.required[kept],
+            "sign": self.sign[kept],
+        }
         return replace(self, names=tuple(self.names[i] for i in kept), encoded_priors=priors, **parts)
 
     def to_dict(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def accumulate(
 
     `times` holds, for each column and run, the distinct times at which the column was measured.
     """
-    plain, windows, equations = {}, [], {}
+    plain, windows, equations = dict[str, Expression](), list[Window](), dict[str, Expression]()
     for column, expression in observed.items():
         replacements: dict[Expression, Expression] = {}
         for integral in operations_in([expression], "integral"):
@@ -29,7 +29,7 @@ def accumulate(
                 raise ModelError(
                     f"{count} windows of {column!r} overlap, and the limit is {MOST_OPEN}. Keep fewer of its rows."
                 )
-            taken = sum(len(window.states) for window in windows if window.column == column)
+            taken = len([state for window in windows if window.column == column for state in window.states])
             states = tuple(f"{column}_integral{i + 1 if i else ''}" for i in range(taken, taken + max(count, 1)))
             windows.append(Window(column, width, states))
             equations |= dict.fromkeys(states, integral.arguments[0])
