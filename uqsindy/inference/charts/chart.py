@@ -1,6 +1,6 @@
 """A chart: a map from nearly standard normal z to θ, for one piece of the posterior.
 
-    v = skewed(z + shift),   u = v exp(stretch v),   θ = centre + frame (u + bend(u, u))
+    v = skewed(z + shift),   u = v exp(stretch v),   θ = centre + frame (u + bend(u, u) + curves(v))
 
 Coordinates run from the scales, through soft directions to stiff ones, to absent terms. Each is stretched and
 bent only by earlier ones, so the map is triangular and its determinant is known.
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .funnels import Funnel, skewed
+from .funnels import Funnel, hinges, skewed
 from .pooling import Pooling
 
 MOST_CUTS = 14
@@ -30,6 +30,7 @@ class Chart(NamedTuple):
             The two preimages of a point share its mass by the window Φ(wall θ).
         cuts: The windows of a tile, padded with open ones.
         pooling: Where runs differ, a map of θ to suit the spread between them.
+        curves: With several kinds of noise, how the scales follow those that are vaguer.
         funnel: Under process noise, a last map of θ.
     """
 
@@ -51,6 +52,7 @@ class Chart(NamedTuple):
     log_det: Any
     pooling: Pooling | None
     funnel: Funnel | None
+    curves: Any
 
     def origin(self) -> np.ndarray:
         """A z that maps to the middle of the piece."""
@@ -63,6 +65,10 @@ class Chart(NamedTuple):
         log_stretch = z[..., :lead] @ self.stretch.T
         u = z * xp.exp(log_stretch)
         u = u + (u[..., :lead, None] * u[..., None, :lead]).reshape(*batch, -1) @ self.bend.T
+        if self.curves is not None:
+            count = len(self.curves)
+            followed = hinges(xp, z[..., :count]).reshape(*batch, -1) @ self.curves.reshape(-1, count)
+            u = xp.concatenate([u[..., :count] + followed, u[..., count:]], axis=-1)
         theta = self.centre + u[..., :shared] @ self.frame.T
         log_weight = self.log_det + log_skew + log_stretch.sum(axis=-1)
         if len(self.wall):

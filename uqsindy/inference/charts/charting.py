@@ -7,12 +7,14 @@ import numpy as np
 from ...model.priors.positions import Positions
 from ..density import Density
 from .chart import MOST_CUTS, Chart
-from .funnels import Funnel, has_knots, knotted_skew_for, no_skew, skew_for
+from .funnels import Funnel, curve_through, has_knots, hinges, knotted_skew_for, no_curves, no_skew, skew_for
 from .laplace import Mode
 from .linearisation import Linearisation
 
 _PROBE = 0.01
 _MOST_STRETCH = 0.35
+# The nats that one step of scoring is trusted to gain.
+_MOST_RISE = 3.0
 # A scale with a larger sd, beside its prior's 1, is scanned at these shares of so many of its sds.
 _VAGUE = 0.2
 _SCAN, _SCAN_REACH = np.linspace(-1, 1, 20), 8.0
@@ -48,7 +50,7 @@ def _vague_first(frame: np.ndarray) -> np.ndarray:
     return (root * np.sign(root.diagonal()))[np.ix_(*[np.argsort(order)] * 2)]
 
 
-def _with_skew(density: Density, chart: Chart) -> Chart:
+def _with_skew(density: Density, chart: Chart, linear: Linearisation) -> Chart:
     """Match the quantiles of each scale that the data bound from one side only. Curvature cannot see such a cliff."""
     sds = chart.frame.diagonal()[: chart.skew.shape[1]]
     roles = density.positions.roles
@@ -62,8 +64,11 @@ def _with_skew(density: Density, chart: Chart) -> Chart:
         reach = np.hstack([near, across]) / sds[vague, None]
     z = np.tile(chart.origin(), (*reach.shape, 1))
     z[np.arange(len(vague)), :, vague] += reach
-    theta, log_weight = chart.apply(np, z.reshape(reach.size, -1))
-    heights = np.nan_to_num(log_weight + density.log_joint(theta, chart.switches), nan=-np.inf).reshape(reach.shape)
+    if chart.curves is None:
+        theta, log_weight = chart.apply(np, z.reshape(reach.size, -1))
+        heights = np.nan_to_num(log_weight + density.log_joint(theta, chart.switches), nan=-np.inf).reshape(reach.shape)
+    else:
+        chart, heights = _with_curves(density, chart, linear, vague, z)
     skew = chart.skew.copy()
     for scale, points, height in zip(vague, reach, heights, strict=True):
         if np.isfinite(height.max()):
@@ -71,6 +76,43 @@ def _with_skew(density: Density, chart: Chart) -> Chart:
                 height = np.logaddexp(height - height.max(), np.log(_TAIL_SHARE) - (points / _TAIL_WIDTH) ** 2 / 2)
             skew[:, scale] = (knotted_skew_for if knotted else skew_for)(points, height)
     return chart._replace(skew=skew)
+
+
+def _with_curves(
+    density: Density, chart: Chart, linear: Linearisation, vague: np.ndarray, z: np.ndarray
+) -> tuple[Chart, np.ndarray]:
+    """Let the other scales follow each vague one along its scan z (vague, point, parameter).
+
+    Also gives the log density along each. They take steps of Fisher scoring, with their slopes at the mode.
+    """
+    count, data, first = len(chart.curves), density.data, density.positions.prior_scales
+    frame = chart.frame[:count, :count]
+    by_loc, by_log_sd = (
+        slopes.reshape(-1, count - first) @ frame[first:] for slopes in (linear.scale_by_loc, linear.scale_by_log_sd)
+    )
+
+    def pull(residuals: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        scores = data.scores(residuals)
+        # Where the noise is far too small, its score grows exponentially and would overshoot.
+        excess = np.maximum(scores.by_log_sd.sum(axis=1, keepdims=True) / data.measured.sum(axis=0) + 1, 1)
+        flat = ((each / excess).reshape(len(theta), -1) for each in (scores.by_loc, scores.by_log_sd))
+        return next(flat) @ by_loc + next(flat) @ by_log_sd - theta[:, :count] @ frame
+
+    order = np.argsort(np.argsort(-np.linalg.norm(frame, axis=1), kind="stable"))
+    follows, at_mode = order > order[vague, None, None], pull(linear.residuals[None], chart.centre[None])
+    points, moves = z[np.arange(len(vague)), :, vague] + chart.shift[vague, None], np.zeros((*z.shape[:2], count))
+    for _ in range(2):
+        theta, log_weight = chart.apply(np, z.reshape(points.size, -1))
+        log_joint, loc, sd = density.outputs(theta, chart.switches, "log_joint", "loc", "sd")
+        steps = follows * np.nan_to_num(pull(data.residuals(loc, sd), theta) - at_mode).reshape(moves.shape)
+        heights = np.nan_to_num(log_weight + log_joint, nan=-np.inf).reshape(points.shape)
+        heights += np.minimum((steps**2).sum(axis=-1) / 2, _MOST_RISE)
+        moves, curves = moves + np.clip(steps, -_SCAN_REACH, _SCAN_REACH), np.zeros_like(chart.curves)
+        for i in np.flatnonzero(np.isfinite(heights.max(axis=1))):
+            curves[vague[i]] = curve_through(points[i], moves[i], heights[i])
+            moves[i] = hinges(np, points[i]) @ curves[vague[i]]
+        chart = chart._replace(curves=curves)
+    return chart, heights
 
 
 def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> Chart:
@@ -120,8 +162,9 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         np.array(log_det),
         mode.local.pooling,
         Funnel.of(density, linear, mode.frame) if _has_funnel(positions) else None,
+        no_curves(positions),
     )
-    return chart if linear is None else _with_skew(density, chart)
+    return chart if linear is None else _with_skew(density, chart, linear)
 
 
 @cache

@@ -1,7 +1,7 @@
 """The shapes that wide priors on the noise give a posterior, and the maps that undo them.
 
-Data bound a faint noise from above only, which skews its scale. And where sigma is small beside the process noise,
-a run's start is pinched to its first measurement.
+Data bound a faint noise from above only, which skews its scale. As one noise gives way the others take over, along a
+curve. And where sigma is small beside the process noise, a run's start is pinched to its first measurement.
 """
 
 from collections.abc import Iterator
@@ -20,6 +20,9 @@ _MOST_LEAN = 0.7
 # Some scales lean at many knots, each rounded off over this width, because they can have a narrow peak beside a wide
 # plateau: sigma where a noise law's kicks explain everything, and the spread between runs where there may be none.
 _KNOTS, _ROUNDING = np.linspace(-3.5, 3.5, 29), 0.06
+# The outermost hinges of a curve lie beyond any scan, where they act as a straight line.
+_HINGES, _HINGE_WIDTH = np.array([-12, -4.5, -3, -1.5, 0, 1.5, 3, 4.5, 12]), 0.8
+_FLATTENING, _STIFFNESS = 20.0, 0.02
 
 
 def skewed(xp: Any, skew: Any, z: Any) -> tuple[Any, Any]:
@@ -31,6 +34,25 @@ def skewed(xp: Any, skew: Any, z: Any) -> tuple[Any, Any]:
     moved = offset + slope * first + (leans * (size - width)).sum(axis=-2)
     log_slope = xp.log(slope + (leans * beyond / size).sum(axis=-2))
     return xp.concatenate([moved, z[..., len(offset) :]], axis=-1), log_slope.sum(axis=-1)
+
+
+def hinges(xp: Any, v: Any) -> Any:
+    """Features (..., scale, hinge) of the scales' coordinates, from which the curves that they follow are made."""
+    return xp.sqrt((v[..., None] - _HINGES) ** 2 + _HINGE_WIDTH**2) - np.hypot(_HINGES, _HINGE_WIDTH)
+
+
+def no_curves(positions: Positions) -> np.ndarray | None:
+    """(scale that leads, hinge, scale that follows), or None for a model with one kind of noise."""
+    if has_knots(positions) or not len(positions.roles["process_noise"]) + len(positions.roles["correlation"]):
+        return None
+    return np.zeros((len(positions.scales), len(_HINGES), len(positions.scales)))
+
+
+def curve_through(points: np.ndarray, values: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+    """The weights (hinge, scale) of a smooth curve through values (point, scale), closest where the density is."""
+    trust = np.exp((log_density - log_density.max()) / _FLATTENING)[:, None]
+    design = trust * hinges(np, points)
+    return np.linalg.solve(design.T @ design + _STIFFNESS * np.eye(len(_HINGES)), design.T @ (trust * values))
 
 
 def has_knots(positions: Positions) -> bool:
