@@ -10,6 +10,7 @@ from support import assert_recovers, measure, says, solve
 
 import uqsindy as uq
 from uqsindy.data.wraps import refuse_wrapped_angles
+from uqsindy.results.checks.prior_influence import _has_several_modes
 
 pytestmark = pytest.mark.filterwarnings("ignore::uqsindy.ConvergenceWarning")
 
@@ -111,6 +112,12 @@ def test_an_early_epidemic_fixes_only_its_growth_rate():
     )
     growth = float(note.partition("the data fix only beta - gamma, at ")[2].split()[0])
     assert growth == pytest.approx(np.polyfit(np.arange(12), np.log(cases), 1)[0], abs=0.03)
+
+
+def test_a_long_tail_is_not_a_second_mode():
+    rng = np.random.default_rng(0)
+    assert not any(_has_several_modes(np.log(0.4 + rng.lognormal(-2, sd, 2000))) for sd in (0.1, 1, 2, 3))
+    assert all(_has_several_modes(rng.normal(0, 0.1, 2000) + (rng.random(2000) < share)) for share in (0.1, 0.5, 0.8))
 
 
 def decay(equation, **priors):

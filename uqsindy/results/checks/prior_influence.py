@@ -93,9 +93,11 @@ def _unknowns(fit: FitRecord) -> Iterator[_Unknown]:
 
 
 def _has_several_modes(scores: np.ndarray) -> bool:
-    """Separate answers are wide together, but not for want of data."""
-    steps = np.diff(np.quantile(scores, np.linspace(0.05, 0.95, 19)))
-    return bool(steps.max() > 0.3 * steps.sum())
+    """Separate answers are wide together, but not for want of data. Unlike a long tail, their gap has draws beyond."""
+    steps = np.diff(np.quantile(scores, np.linspace(0.02, 0.98, 49)))
+    gap = 2 + int(steps[2:-2].argmax())
+    beside = max(np.median(steps[:gap]), np.median(steps[gap + 1 :]))
+    return bool(steps[gap] > max(0.2 * steps.sum(), 4 * beside))
 
 
 def _open_sides(unknown: _Unknown) -> tuple[bool, bool]:
