@@ -11,7 +11,7 @@ from ..charts.atlas import Atlas
 from ..charts.pieces import Piece, shares
 from ..charts.proposals import locate, map_draws
 from .nuts import MOST_DEPTH, Nuts
-from .sweep import sweep
+from .sweep import sweep_runs, sweep_shared
 
 OFF = set()
 _TARGET_ACCEPTANCE = 0.8
@@ -22,6 +22,8 @@ _TURN, _MOST_TRIES = 600, 40
 _MOVE, _TRY, _LEAPFROG = 500, 4, 5
 # A state is heavy, or very heavy, if its importance weight is this many nats above its piece's mean.
 _HEAVY, _VERY_HEAVY = 5.5, 7.0
+# Below this efficiency a population's chains also move its runs one by one.
+_POOR_EFFICIENCY = 0.25
 _RECORD = "z", "log_density", "energy", "acceptance_rate", "n_steps", "diverging", "step_size"
 
 
@@ -68,6 +70,7 @@ class Chain:
         # between charts at a fixed z.
         self._error_scale = float(np.clip(np.sqrt((len(piece.mode.columns) + atlas.positions.local.size) / 25), 1, 3))
         self._hops = len(self._pieces) > 1 and atlas.efficiency < 0.4 and self._error_scale > 1 and "hops" not in OFF
+        self._sweeps = piece.chart.pooling is not None and (nuts is not None or atlas.efficiency < _POOR_EFFICIENCY)
         origin = piece.chart.origin()
         log_density = locate(self._density, [piece.chart], np.zeros(1, int), origin[None]).log_density[0]
         self.state = self.heaviest = self._state(piece, origin, log_density)
@@ -85,7 +88,7 @@ class Chain:
             if self._hops:
                 self._hop()
             self._flip()
-            if self._nuts is not None and self.state.piece.chart.pooling is not None:
+            if self._sweeps:
                 self._sweep()
             stats = self._slide(turn % self.nuts_period == 0, tune)
             records.append((self.state.z, self.state.log_density, *stats))
@@ -161,8 +164,9 @@ class Chain:
 
     def _sweep(self) -> None:
         piece, z, log_density, _ = self.state
-        self.state = self._state(piece, *sweep(self._density, piece.chart, z, log_density, self._rng))
-        self.work += 2 * (_MOVE + self._density.batch * self._try_cost)
+        z, log_density = sweep_runs(self._density, piece.chart, z, log_density, self._rng)
+        self.state = self._state(piece, *sweep_shared(self._density, piece.chart, z, self._rng))
+        self.work += 3 * (_MOVE + self._density.batch * self._try_cost)
 
     def _slide(self, due: bool, tune: bool) -> tuple[float, ...]:
         """One NUTS transition, bold or careful, or none; and its statistics.

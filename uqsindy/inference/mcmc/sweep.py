@@ -1,19 +1,23 @@
-"""Redraw every run's own unknowns at once. Given the shared ones the runs are independent, so each chooses alone.
+"""Redraw the runs' own unknowns and the shared ones in turn, as a Gibbs sampler does.
 
-A jump of the whole vector fails once many runs each add a slight error. This move does as well with any number.
+A jump of the whole vector fails once many runs each add a slight error. Given the shared unknowns the runs are
+independent, so each can choose alone, and that does as well with any number of them.
 """
 
 import numpy as np
 
 from ..charts.chart import Chart
+from ..charts.proposals import locate
 from ..density import Density
 
 # Each run's tries are Student's t, which reaches a second mode or a plateau of that run's likelihood.
 _DF = 3
 _TRIES = 16
+# The shares of a standard normal's sd by which the shared coordinates are renewed.
+_REACHES = (0.35, 0.7, 1.0)
 
 
-def sweep(
+def sweep_runs(
     density: Density, chart: Chart, z: np.ndarray, log_density: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """A new z and its log density. Each run picks by weight between its own coordinates and fresh ones."""
@@ -31,8 +35,18 @@ def sweep(
 
     # The weights took each prior for a standard normal. A Metropolis test makes up for any that is not.
     moved = np.append(z[: positions.shared], tries[picked])
-    theta, log_weight = chart.apply(np, moved[None])
-    height = float(log_weight[0] + density.log_joint(theta, chart.switches)[0])
+    height = float(locate(density, [chart], np.zeros(1, int), moved[None]).log_density[0])
     if height - log_density - (heights[picked] - heights[0]).sum() > -rng.exponential():
         return moved, height
     return z, log_density
+
+
+def sweep_shared(density: Density, chart: Chart, z: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """The same for the shared coordinates. The tries scatter about a centre that z is as likely to have come from."""
+    shared, reach = density.positions.shared, rng.choice(_REACHES)
+    centre = np.sqrt(1 - reach**2) * z[:shared] + reach * rng.standard_normal(shared)
+    points = np.tile(z, (min(_TRIES, density.batch), 1))
+    points[1:, :shared] = np.sqrt(1 - reach**2) * centre + reach * rng.standard_normal((len(points) - 1, shared))
+    heights = locate(density, [chart], np.zeros(len(points), int), points).log_density
+    picked = (heights + (points[:, :shared] ** 2).sum(axis=1) / 2 + rng.gumbel(size=len(points))).argmax()
+    return points[picked], float(heights[picked])
