@@ -15,6 +15,7 @@ from ..search.flow import eigenvalues
 from ..search.shooting import Shooting
 from .charts.atlas import Atlas
 from .charts.laplace import Mode, fit_mode
+from .charts.supports import LocalEvidence
 from .density import Density
 
 # A step's share of the quickest time scale. A kick's variance is then off by a third of its square.
@@ -22,7 +23,7 @@ _RESOLUTION = 0.15
 _MOST_STEPS = 256
 # A fit that asks for this share more steps than it had is charted again with them.
 _MORE_STEPS = 0.1
-_ITERATIONS = 30
+_ITERATIONS, _SURVEY_ITERATIONS = 20, 8
 
 
 class Start(NamedTuple):
@@ -88,14 +89,27 @@ def _curved(model: Model) -> np.ndarray:
     return np.setdiff1d(model.positions.dynamic, model.positions.roles["slab"])
 
 
-def charted_from(density: Density, mode: Mode | None, rng: np.random.Generator, survey: bool = False) -> Atlas:
-    """An atlas of a mode. A `survey` also fits every term at once, and climbs to the best support in sight."""
+def _surveyed(density: Density, mode: Mode) -> Mode:
+    """The best support as seen from a rough fit of every term, if it beats this mode.
+
+    One linear step from kicks of one size could take g² below zero, where nothing leads back.
+    """
+    if mode.switches.all():
+        return mode
+    if (whole := fit_mode(density, mode.theta, np.ones_like(mode.switches), None, _SURVEY_ITERATIONS, True)) is None:
+        return mode
+    nearby = LocalEvidence(density, *whole)
+    switches = nearby.best_switches(from_afar=True)
+    found = fit_mode(density, nearby.theta(switches), switches, iterations=_ITERATIONS, rough=True)
+    return found[0] if found and found[0].evidence > mode.evidence else mode
+
+
+def charted_from(density: Density, mode: Mode | None, rng: np.random.Generator) -> Atlas:
+    """An atlas that has climbed from a mode to the best support in sight."""
     atlas = Atlas(density, rng)
     if mode is not None:
         atlas.add(mode.theta, mode.switches, _ITERATIONS)
-        if survey and not mode.switches.all():
-            atlas.add(mode.theta, np.ones_like(mode.switches), _ITERATIONS)
-    if survey and atlas.supports:
+    if atlas.supports:
         atlas.climb(from_afar=True)
     return atlas
 
@@ -103,7 +117,8 @@ def charted_from(density: Density, mode: Mode | None, rng: np.random.Generator, 
 def first_atlas(model: Model, start: Start, rng: np.random.Generator) -> Atlas:
     """The best terms that can be reached from a start, in steps that suit them."""
     density = Density(start.with_steps(model))
-    atlas = charted_from(density, start.fitted(density), rng, survey=True).require_fit()
+    mode = start.fitted(density)
+    atlas = charted_from(density, mode and _surveyed(density, mode), rng).require_fit()
     finer = start.at(density, atlas.best.mode).with_steps(model)
     if np.maximum(finer.choices.steps / density.model.choices.steps - 1, 0).mean() < _MORE_STEPS:
         return atlas

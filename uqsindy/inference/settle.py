@@ -240,7 +240,7 @@ def _settle_noise_law(model: Model, open_ended: bool, grows: bool, rng: np.rando
     modes = {own: atlas.best.mode} | {each: mode for each in others if (mode := start.fitted(others[each]))}
     chances = normalised(np.array([np.log(priors[each]) + mode.evidence for each, mode in modes.items()]))
     rivals = [
-        Rival(atlas if each == own else charted_from(others[each], mode, rng, True), np.log(priors[each]), chance)
+        Rival(atlas if each == own else charted_from(others[each], mode, rng), np.log(priors[each]), chance)
         for chance, (each, mode) in zip(chances, modes.items(), strict=True)
         if chance > _LEAST_FOR_FAMILY
     ]
