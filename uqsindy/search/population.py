@@ -18,6 +18,8 @@ from .smoother import Estimate, Smoother
 # The shares that are tried, and their weights under the prior of `Variation`.
 _ROOTS = np.geomspace(0.06, 3, 12)
 SHARES, _LOG_WEIGHTS = TYPICAL_SPREAD * _ROOTS**2, np.log(normalised(np.log(_ROOTS) - (_ROOTS + THRESHOLD) ** 2 / 2))
+# Trying each unknown alone takes time as the fourth power of their number, so beyond this many only all are tried.
+_MOST_SINGLES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +122,11 @@ def _weigh(smoother: Smoother, estimate: Estimate, may_vary: np.ndarray) -> Diff
     root, sizes = systems[..., :-1], typical(smoother.flow.sizes(estimate.by_run))[present]
     prior = with_target(np.eye(len(present)), -estimate.theta[present])
     identical = log_evidence(root, systems, 0 * sizes, prior) + np.log1p(-DIFFERING_CHANCE)
-    patterns = np.vstack([tried.sum(axis=0), tried])
+    singly = len(present) <= _MOST_SINGLES
+    patterns = np.vstack([tried.sum(axis=0), tried[: len(tried) * singly]])
     logs = np.array([log_evidence(root, systems, np.outer(SHARES, each * sizes), prior) for each in patterns])
-    logs += _LOG_WEIGHTS + np.log(DIFFERING_CHANCE / 2 * np.append(1, np.full(len(tried), 1 / len(tried))))[:, None]
+    weights = np.append(1, np.full(len(patterns) - 1, 1 / len(tried)))
+    logs += _LOG_WEIGHTS + np.log(DIFFERING_CHANCE * weights / weights.sum())[:, None]
     chances = np.exp(logs - np.logaddexp(identical, log_sum_exp(logs.ravel())))
-    return Differences(present[may_vary[present]], chances[0] + chances[1:], float(chances.sum()))
+    by_unknown = chances[0] + (chances[1:] if singly else np.zeros((len(tried), 1)))
+    return Differences(present[may_vary[present]], by_unknown, float(chances.sum()))

@@ -22,7 +22,6 @@ _TURN, _MOST_TRIES = 600, 40
 _MOVE, _TRY, _LEAPFROG = 500, 4, 5
 # A state is heavy, or very heavy, if its importance weight is this many nats above its piece's mean.
 _HEAVY, _VERY_HEAVY = 5.5, 7.0
-# Below this efficiency a population's chains also move its runs one by one.
 _POOR_EFFICIENCY = 0.25
 _RECORD = "z", "log_density", "energy", "acceptance_rate", "n_steps", "diverging", "step_size"
 
@@ -44,6 +43,11 @@ class State(NamedTuple):
 def tries_for(atlas: Atlas) -> int:
     """How many independent draws a turn chooses from."""
     return int(np.clip(min(8 / atlas.efficiency**3, _TURN / (atlas.density.cost + _TRY)), 2, _MOST_TRIES))
+
+
+def needs_sweeps(atlas: Atlas) -> bool:
+    """Whether a population's charts are too poor for jumps. Its efficiency is then overrated, too."""
+    return atlas.pieces[0].chart.pooling is not None and atlas.efficiency < _POOR_EFFICIENCY
 
 
 class Chain:
@@ -70,7 +74,7 @@ class Chain:
         # between charts at a fixed z.
         self._error_scale = float(np.clip(np.sqrt((len(piece.mode.columns) + atlas.positions.local.size) / 25), 1, 3))
         self._hops = len(self._pieces) > 1 and atlas.efficiency < 0.4 and self._error_scale > 1 and "hops" not in OFF
-        self._sweeps = piece.chart.pooling is not None and (nuts is not None or atlas.efficiency < _POOR_EFFICIENCY)
+        self._sweeps = nuts is not None and piece.chart.pooling is not None
         origin = piece.chart.origin()
         log_density = locate(self._density, [piece.chart], np.zeros(1, int), origin[None]).log_density[0]
         self.state = self.heaviest = self._state(piece, origin, log_density)

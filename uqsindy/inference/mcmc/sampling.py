@@ -11,7 +11,7 @@ from ...numerics.threads import usable_cores
 from ..charts.atlas import Atlas
 from ..draws import Draws
 from ..importance import affordable, weighted_draws
-from .chain import OFF, Chain, tries_for
+from .chain import OFF, Chain, needs_sweeps, tries_for
 from .diagnostics import LEAST_ESS, MOST_DIVERGENT, WORST_RHAT, Diagnostics
 from .nuts import Nuts
 
@@ -30,6 +30,8 @@ Record = dict[str, np.ndarray]
 
 def jumps_suffice(atlas: Atlas) -> bool:
     """Whether a turn's tries seem mostly to find a good draw, so that the chains can start without NUTS."""
+    if needs_sweeps(atlas):
+        return False
     return atlas.efficiency > 0.4 or atlas.efficiency * tries_for(atlas) > 2
 
 
