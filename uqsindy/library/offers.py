@@ -211,7 +211,7 @@ def _is_clear_of_zero(z: np.ndarray) -> bool:
 def _roots(z: np.ndarray) -> Iterator[_Form]:
     if is_amount(z):
         # A change of unit adds a constant to a logarithm. One that would dwarf its variation is taken out.
-        decades = round(float(np.log10(z.mean())))
+        decades = round(float(np.log10(np.abs(z).mean())))
         ratio = "z" if abs(decades) <= 2 else f"z/{10.0**decades}"
         yield _Form("logarithms", f"z*log({ratio})", 0.04, products=False)
         yield _Form("roots", "sqrt(z)", 0.04)

@@ -146,7 +146,7 @@ class TrialArrival:
     def _slopes(self) -> np.ndarray:
         """The rate's derivative (step, node, equation, state)."""
         x, size = self.middles, self.path.shape[1]
-        nudges = _NUDGE * (np.abs(x) + 1e-3 * np.abs(x[0]).mean(axis=0, where=np.isfinite(x[0])) + 1e-100)
+        nudges = _NUDGE * (np.abs(x) + 1e-3 * np.where(np.isfinite(x[0]), np.abs(x[0]), 0).mean(axis=0) + 1e-100)
         rates = self._rate(x + nudges * np.eye(size + 1, size)[:, None, None], _MIDDLES)
         return np.moveaxis(rates[:-1] - rates[-1], 0, -1) / nudges[..., None, :]
 

@@ -24,6 +24,8 @@ _TIE, _FORECAST_ERROR, _GRID_ERROR = 3.0, 1.5, 8.0
 _DETOURS = 2
 # The most noise that a starting fit may have, as a multiple of what the roughness of the record shows.
 _MOST_NOISE = 3
+# The most that nodes, states, offers and equations may multiply to, which takes a few seconds to screen.
+_MOST_ENTRIES = 10**8
 
 
 class Outcome(NamedTuple):
@@ -46,34 +48,42 @@ def try_offers(shooting: Shooting, stages: list[Stage], directions: np.ndarray) 
     pool = _Pool(trials, trials.fit(Trial((), stage.estimates[0]), iterations=3))
     if not np.isfinite(pool.best.evidence):
         return None
-    start, offered = pool.best, _new_offers(trials)
-    pool.tighten()
+    offered = _new_offers(trials)
     screen = Screen(trials, offered)
+    pool.tighten()
     _descend(screen, pool, _MOST_ROUNDS)
     # Runs that cover different states can mimic a missing term by each having their own coefficients.
-    if trials.level.variation and shooting.model.statement.varying == "auto":
-        alike = max((each for each in faithful if not each.level.variation), key=lambda stage: stage.evidence)
-        trials.begin(alike.level, alike.estimates[0], runs_may_differ=False)
-        pool.restart(trials.fit(Trial((), alike.estimates[0]), iterations=3))
+    alike = [each for each in faithful if not each.level.variation]
+    if trials.level.variation and shooting.model.statement.varying == "auto" and alike:
+        stage = max(alike, key=lambda stage: stage.evidence)
+        trials.begin(stage.level, stage.estimates[0], runs_may_differ=False)
+        pool.restart(trials.fit(Trial((), stage.estimates[0]), iterations=3))
         _descend(screen, pool, _FORCED_ROUNDS + 1)
-    rivals, plain = _rivals(pool.records.values()), max(t.evidence for t in pool.records.values() if not t.added)
+    try:
+        return Outcome(offered, *_weighed(trials, list(pool.records.values())))
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _weighed(trials: Trials, fitted: list[Trial]) -> tuple[list[Trial], float]:
+    """The rivals, and the log odds of those with added terms against all sets of the model's own terms."""
+    rivals, plain = _rivals(fitted), _rivals(trial for trial in fitted if not trial.added)[0]
     # The Laplace approximation overrates a vague trial, and any rival that is not vague will bend in much the same way.
     rivals = [trial for trial in rivals if not trials.is_vague(trial)] or rivals[:1]
-    grown = log_sum_exp(np.array([-np.inf, *(trial.evidence for trial in rivals if trial.added)]))
-    plain += trials.log_neighbours(start) if abs(grown - plain) < 2 * _TIE else 0
-    return Outcome(offered, rivals, float(grown - plain))
+    log_odds = log_sum_exp(np.array([-np.inf, *(trial.evidence for trial in rivals if trial.added)])) - plain.evidence
+    return rivals, float(log_odds - (trials.log_neighbours(plain) if abs(log_odds) < 2 * _TIE else 0))
 
 
 def _new_offers(trials: Trials) -> list[Offer]:
-    """The offers that suit the fitted states, but for those that every open equation has already."""
+    """The offers that suit the fitted states and that some open equation lacks, or the likeliest of too many."""
     basis = trials.shooting.model.basis
     everywhere = basis.allowed[:, trials.directions.any(axis=0)].all(axis=1)
     held = {normal_form(term)[1] for term in compress(basis.terms, everywhere)}
-    return [
-        offer
-        for offer in offers(trials.variables, basis.hidden, bool(basis.step))
-        if normal_form(offer.term)[1] not in held
-    ]
+    suited = offers(trials.variables, basis.hidden, bool(basis.step))
+    new = [offer for offer in suited if normal_form(offer.term)[1] not in held]
+    most = max(_MOST_ENTRIES // (trials.shooting.grid.y.size * len(trials.directions)), 100)
+    likeliest = set(sorted(new, key=lambda offer: -offer.probability)[:most])
+    return [offer for offer in new if offer in likeliest]
 
 
 def _descend(screen: Screen, pool: "_Pool", rounds: int) -> None:
