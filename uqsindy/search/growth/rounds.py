@@ -79,7 +79,8 @@ def _new_offers(trials: Trials) -> list[Offer]:
     basis = trials.shooting.model.basis
     everywhere = basis.allowed[:, trials.directions.any(axis=0)].all(axis=1)
     held = {normal_form(term)[1] for term in compress(basis.terms, everywhere)}
-    suited = offers(trials.variables, basis.hidden, bool(basis.step))
+    unscaled = [name for name in basis.hidden if name not in basis.sizes]
+    suited = offers(trials.variables, unscaled, bool(basis.step))
     new = [offer for offer in suited if normal_form(offer.term)[1] not in held]
     most = max(_MOST_ENTRIES // (trials.shooting.grid.y.size * len(trials.directions)), 100)
     likeliest = set(sorted(new, key=lambda offer: -offer.probability)[:most])
