@@ -15,6 +15,8 @@ from scipy.optimize import least_squares
 import uqsindy as uq
 
 SILVERBOX_RATE = 610.35
+# The exact ODE is fitted to the error of a free run, which is what is scored. Process noise would look one step ahead.
+OPTIONS = {"noise": "normal", "process_noise": 0, "method": "gaussian"}
 
 
 def free_run_error(equations, t, u, y, window, start):
@@ -28,7 +30,7 @@ def free_run_error(equations, t, u, y, window, start):
     return np.sqrt(np.mean(residuals(fitted.x, len(t))[window:] ** 2))
 
 
-def silverbox(folder, rows=4000, **options):
+def silverbox(folder, rows=2000, **options):
     u, y = pd.read_csv(folder / "silverbox.csv")[["u", "y"]].to_numpy().T
     t, train = np.arange(len(u)) / SILVERBOX_RATE, slice(41000, 41000 + rows)
     data = uq.Data(y[train], t[train], names=["y"], inputs={"u": u[train]})
@@ -39,7 +41,7 @@ def silverbox(folder, rows=4000, **options):
 
 
 def tanks(folder, **options):
-    """Water drains by Torricelli's law. Each tank spills above its rim, and some of the upper spill lands below."""
+    """Torricelli's law with linear corrections. Each tank spills above its rim, the upper one partly into the lower."""
     table = pd.read_csv(folder / "cascaded_tanks.csv")
     t = table["t"].to_numpy(float)
     data = uq.Data(table["y_train"], t, names=["y"], inputs={"u": table["u_train"]}, limits={"y": (None, 10)})
@@ -57,12 +59,14 @@ def tanks(folder, **options):
     return posterior, f"{free_run_error(posterior.equations, t, u, y, 50, [y[0], 5]):.3f} V"
 
 
-def emps(folder, every=10, terms=("sign(y_t)", "abs(y_t)"), **options):
+def emps(folder, every=20, **options):
+    """Friction differs with the direction, and is not linear in the speed. The start is read off the first rows."""
     train, test = (pd.read_csv(folder / f"emps_{part}.csv") for part in ("train", "test"))
     means = train["u"].groupby(np.arange(len(train)) // every).mean()
     data = uq.Data(train["y"][::every], train["t"][::every], names=["y"], inputs={"u": means}, between="held")
-    library = uq.Terms(["1", "u", "y_t", *terms])
-    posterior = uq.fit(data, library, time_order=2, **options)
+    library = uq.Terms(["1", "u", "y_t", "sign(y_t)", "abs(y_t)", "y_t*abs(y_t)"])
+    known = uq.Known(x0={"y": train["y"][0], "y_t": (train["y"][19] - train["y"][0]) / train["t"][19]})
+    posterior = uq.fit(data, library, time_order=2, known=known, **options)
     t, u, y = test[["t", "u", "y"]].to_numpy().T
     return posterior, f"{1e3 * free_run_error(posterior.equations, t, u, y, 20, [y[0], 0.01]):.2f} mm"
 
@@ -71,5 +75,5 @@ if __name__ == "__main__":
     for machine in (silverbox, tanks, emps):
         if machine.__name__ in (sys.argv[2:] or [machine.__name__]):
             began = time.process_time()
-            fitted, score = machine(Path(sys.argv[1]))
+            fitted, score = machine(Path(sys.argv[1]), **OPTIONS)
             print(f"== {machine.__name__}: {score}, in {time.process_time() - began:.0f} CPU s\n{fitted}\n", flush=True)
