@@ -63,18 +63,19 @@ def infer(atlas, method, seed, draws=None):
     rng, quiet = np.random.default_rng(seed), lambda *_: None
     # SVI weighs the pieces anew, which must not help the next method.
     atlas = copy.copy(atlas)
+    atlas._frontier, atlas._tried = dict(atlas._frontier), set(atlas._tried)
+    atlas._visited, atlas._flip_chances = {}, {}
     atlas.supports = {key: copy.copy(support) for key, support in atlas.supports.items()}
     for support in atlas.supports.values():
         support.pieces = list(map(copy.copy, support.pieces))
     if method == "nuts":
-        nuts = Nuts(atlas.density, atlas.pieces[0].chart)
-        nuts._kernel._executable.result()
+        Nuts(atlas.density, atlas.pieces[0].chart)._kernel._executable.result()
     elif method in GUIDES:
         variational = Variational(atlas, method)
         variational._round._executable.result()
     began = time.process_time()
     if method == "nuts":
-        result = sample(atlas, nuts, 4, draws, rng, quiet)
+        result = sample(atlas, 4, draws, rng, quiet)
     elif method in GUIDES:
         result = variational.sample((4, 500), rng, quiet)
     else:
@@ -145,7 +146,7 @@ def coverage(arguments):
         model = build("lotka-volterra", "spike-slab", seed)
         atlas = searched(model, seed)
         fits = {method: infer(atlas, method, seed) for method in ("nuts", *GUIDES, "gaussian")}
-        neural = uq.fit_neural(model.data, noise="lognormal", process_noise=0, seed=seed)
+        neural = uq.fit_neural(model.data, uq.Polynomial(2), noise="lognormal", process_noise=0, seed=seed)
         terms = [part[: len(truth)] for part in flat(neural.idata)]
         fits["neural"] = terms, {"reliable": neural.reliable, "gate": neural.gates["probability"].max()}
         for method, ((xi, included), facts) in fits.items():

@@ -1,8 +1,13 @@
-"""CPU time against the stock recipe and PySINDy's SBR: python -m benchmarks.speed.first_fit
+"""CPU time for the lynx-hare pelts, against the stock recipe: python -m benchmarks.speed.first_fit
 
-The yardstick is the CPU time that the stock recipe needs for an effective sample size of 400 on lynx-hare under
-the Laplace prior, with a dense mass matrix, in the best of several runs. Every figure comes from a new process with no
-compilation cache. `--other PYTHON` times our first fits under that interpreter too.
+Every figure comes from a new process with no compilation cache. --parts chooses among:
+
+    first      a first fit, imports counted: the default, and under each of the stock model's priors
+    seeds      default fits of many seeds, once compiled
+    yardstick  the stock recipe's time to an ESS of 400 under the Laplace prior, pooled over five runs
+    sbr        a first fit of Lotka-Volterra, and PySINDy's SBR
+
+`--beside FOLDER` also times the package in another checkout, and `--python PYTHON` uses another interpreter.
 """
 
 import json
@@ -13,63 +18,59 @@ import sys
 import time
 import warnings
 
-DATA = {"lynx-hare": "lynx_hare", "lotka-volterra": "lotka_volterra"}
-PRIORS = {"spike-slab": "SpikeSlab", "laplace": "Laplace"}
+CASES = "default", "spike-slab", "laplace"
 
 
-def first_fit(problem, prior, seed):
-    """A default fit, with the imports, and the share of it that went to compiling."""
-    began = time.perf_counter()
+def fit(case, seed):
     import uqsindy as uq
 
-    uq.fit(getattr(uq.datasets, DATA[problem])(), prior=getattr(uq, PRIORS[prior])(), seed=int(seed))
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    figures = {"cpu": time.process_time(), "wall": time.perf_counter() - began, "megabytes": usage.ru_maxrss / 1024}
-    again = time.process_time()
-    uq.fit(getattr(uq.datasets, DATA[problem])(), prior=getattr(uq, PRIORS[prior])(), seed=int(seed))
-    return figures | {"cpu again": time.process_time() - again}
-
-
-def our_sampling(problem, prior):
-    """Sampling alone, of the same posterior as the stock model's, and the start that the stock recipe gets."""
-    import stock
-
-    import uqsindy as uq
-    from uqsindy.api import fit
-
-    sample, spent = fit.sample, []
-
-    def timed(*args):
-        began, draws = time.process_time(), sample(*args)
-        spent.append(time.process_time() - began)
-        return draws
-
-    fit.sample = timed
     warnings.simplefilter("ignore", uq.ConvergenceWarning)
-    data = stock.scaled(getattr(uq.datasets, DATA[problem])())
-    uq.fit(data, uq.Polynomial(2), draws=10, **stock.same_priors(prior))
-    posterior = uq.fit(data, uq.Polynomial(2), draws=2500, **stock.same_priors(prior))
-    start = {name: values.tolist() for name, values in stock.right_answer(posterior).items()}
+    if case in ("default", "lotka-volterra"):
+        return uq.fit(uq.datasets.lynx_hare() if case == "default" else uq.datasets.lotka_volterra(), seed=seed)
+    from benchmarks.speed import stock
+
+    return uq.fit(stock.scaled(uq.datasets.lynx_hare()), seed=seed, **stock.same_priors(case))
+
+
+def first_fit(case, seed):
+    began, facts = time.perf_counter(), fit(case, seed).idata.attrs
     return {
-        "seconds": spent[-1],
-        "ess": posterior.idata.attrs["min_ess"],
-        "rhat": posterior.idata.attrs["max_rhat"],
-        "start": start,
+        "cpu": time.process_time(),
+        "wall": time.perf_counter() - began,
+        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "ess": facts["min_ess"],
+        "rhat": facts["max_rhat"],
     }
 
 
-def stock_sampling(problem, prior, mass, draws, start, seed=0):
+def later_fits(count):
+    """The seconds of each seed. A seed that compiles more than the first one did pays for that."""
+    ends = []
+    for seed in [0, *range(count)]:
+        fit("default", seed)
+        ends.append(time.process_time())
+    return [end - start for start, end in zip(ends, ends[1:], strict=False)]
+
+
+def right_answer():
+    import uqsindy as uq
+    from benchmarks.speed import stock
+
+    warnings.simplefilter("ignore", uq.ConvergenceWarning)
+    posterior = uq.fit(stock.scaled(uq.datasets.lynx_hare()), method="gaussian", **stock.same_priors("laplace"))
+    return {name: values.tolist() for name, values in stock.right_answer(posterior).items()}
+
+
+def stock_run(draws, start, seed):
     import jax
     import numpy as np
-    import stock
 
     import uqsindy as uq
+    from benchmarks.speed import stock
 
     jax.config.update("jax_enable_x64", True)
-    start = {name: np.array(values) for name, values in json.loads(start).items()}
-    return stock.run_mcmc(
-        stock.scaled(getattr(uq.datasets, DATA[problem])()), prior, mass == "dense", start, int(draws), int(seed)
-    )
+    start = {name: np.array(values) for name, values in start.items()}
+    return stock.run_mcmc(stock.scaled(uq.datasets.lynx_hare()), "laplace", True, start, draws, seed)
 
 
 def sbr():
@@ -81,10 +82,15 @@ def sbr():
     return {"cpu": time.process_time(), "wall": time.perf_counter() - began}
 
 
-def apart(function, *args, python=sys.executable):
-    """The function's result, from a process of its own."""
+def apart(function, *args, python=sys.executable, checkout="."):
+    """The function's result, from a process of its own that takes the package from `checkout`."""
+    program = (
+        "import json, sys; sys.path.insert(0, sys.argv[1]); import uqsindy; del sys.path[0]\n"
+        f"from {__spec__.name} import {function.__name__} as function\n"
+        "print(json.dumps(function(*json.loads(sys.argv[2])), default=float))"
+    )
+    command = [python, "-c", program, os.path.abspath(checkout), json.dumps(args)]
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    command = [python, "-m", __spec__.name, "call", function.__name__, *map(str, args)]
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
@@ -94,44 +100,28 @@ def main():
 
     from benchmarks.trials import arguments, show
 
-    given = arguments(__doc__, other="", draws=1000, seeds=3, parts="yardstick,sampling,first")
-    if "yardstick" in given.parts:
-        start = json.dumps(apart(our_sampling, "lynx-hare", "laplace")["start"])
-        case = "lynx-hare", "laplace", "dense", given.draws, start
-        runs = pd.DataFrame([apart(stock_sampling, *case, seed) for seed in range(given.seeds)])
-        show(runs.eval("yardstick = 400 * seconds / ess"))
-    if "sampling" in given.parts:
-        rows = {}
-        for problem, prior in ((problem, prior) for problem in DATA for prior in reversed(PRIORS)):
-            ours = rows[problem, prior, "uqsindy"] = apart(our_sampling, problem, prior)
-            start = json.dumps(ours.pop("start"))
-            for mass in ("dense", "diagonal"):
-                # The others are far from converging, which a short run shows as well.
-                draws = given.draws if (problem, prior, mass) == ("lynx-hare", "laplace", "dense") else given.draws // 4
-                rows[problem, prior, mass] = apart(stock_sampling, problem, prior, mass, draws, start)
-                print(problem, prior, mass, rows[problem, prior, mass], ours, flush=True)
-        show(pd.DataFrame(rows).T.eval("per_second = ess / seconds"))
+    given = arguments(
+        __doc__, parts="first", cases=",".join(CASES), beside="", python=sys.executable, repeats=1, seeds=20, draws=1000
+    )
+    checkouts = [".", *filter(None, [given.beside])]
     if "first" in given.parts:
-        cases = [
-            (problem, prior, sys.executable)
-            for problem, prior in (
-                ("lynx-hare", "spike-slab"),
-                ("lynx-hare", "laplace"),
-                ("lotka-volterra", "spike-slab"),
-            )
-        ]
-        cases += [(problem, prior, given.other) for problem, prior, _ in cases[:2] if given.other]
         fits = {
-            case: pd.DataFrame(
-                [apart(first_fit, *case[:2], seed, python=case[2]) for seed in range(given.seeds)]
-            ).median()
-            for case in cases
+            (case, checkout, seed): apart(first_fit, case, seed, python=given.python, checkout=checkout)
+            for case in given.cases.split(",")
+            for seed in range(given.repeats)
+            for checkout in checkouts
         }
-        show(pd.DataFrame(fits | {("lotka-volterra", "SBR", "PySINDy"): pd.Series(apart(sbr))}).T)
+        show(pd.DataFrame(fits).T)
+    if "seeds" in given.parts:
+        seconds = {each: apart(later_fits, given.seeds, python=given.python, checkout=each) for each in checkouts}
+        show(pd.DataFrame(seconds).agg(["min", "median", "max"]))
+    if "yardstick" in given.parts:
+        start = apart(right_answer)
+        show(runs := pd.DataFrame([apart(stock_run, given.draws, start, seed) for seed in range(5)]))
+        print(f"The yardstick is {400 * runs['seconds'].sum() / runs['ess'].sum():.0f} s.")
+    if "sbr" in given.parts:
+        show(pd.DataFrame({"uqsindy": apart(first_fit, "lotka-volterra", 0), "SBR": apart(sbr)}).T)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["call"]:
-        print(json.dumps(globals()[sys.argv[2]](*sys.argv[3:]), default=float))
-    else:
-        main()
+    main()

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from arviz_stats.base import array_stats
 from numpyro.infer import MCMC, NUTS, DiscreteHMCGibbs, init_to_value
 
 import uqsindy as uq
@@ -28,6 +27,7 @@ def scaled(data):
 def same_priors(prior):
     """The arguments that give `uq.fit` the stock model's posterior. `prior` is "laplace" or "spike-slab"."""
     return {
+        "library": uq.Polynomial(2),
         "prior": uq.Laplace(scale=1.0) if prior == "laplace" else uq.SpikeSlab(inclusion=0.5, scale=1.0),
         "noise": "lognormal",
         "x0_prior": dist.LogNormal(0, 2),
@@ -76,6 +76,8 @@ def right_answer(posterior):
 
 def run_mcmc(data, prior, dense, start, draws, seed):
     """CPU seconds, with compilation, and the least ESS and worst R-hat of two chains."""
+    from arviz_stats.base import array_stats  # Our own timed fits use this module, and must not pay for it.
+
     began, run = time.process_time(), data.runs[0]
     kernel = NUTS(model, dense_mass=dense, init_strategy=init_to_value(values=start))
     kernel = kernel if prior == "laplace" else DiscreteHMCGibbs(kernel, modified=True)

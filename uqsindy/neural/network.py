@@ -101,16 +101,20 @@ class _NetworkEvaluator:
     offsets: np.ndarray
     projection: np.ndarray
 
-    def __call__(self, xp: Any, x: Any, u: Any, t: Any, p: Any) -> list[Any]:
+    def __call__(self, xp: Any, x: Any, u: Any, t: Any, p: Any) -> Any:
         terms, variables = self.library(xp, x, u, t, p), [*x, *(() if u is None else u)]
 
-        # Sums of products fuse into the solver's loop, where a matrix product would not.
-        def combined(values: list[Any], rows: np.ndarray) -> Any:
-            pairs = zip(values, rows, strict=True)
-            return sum(xp.asarray(value)[..., None] * row for value, row in pairs if row.any())
+        values = xp.stack(xp.broadcast_arrays(*variables, *terms))
+        along_units = (-1, *[1] * (values.ndim - 1))
 
-        units = xp.tanh(combined(variables, self.slopes) + self.offsets) - combined(terms, self.projection)
-        return [*terms, *xp.unstack(units, axis=-1)]
+        # Sums of products fuse into the solver's loop, where a matrix product would not.
+        def combined(values: Any, rows: np.ndarray) -> Any:
+            return sum(values[i] * row.reshape(along_units) for i, row in enumerate(rows) if row.any())
+
+        terms = values[len(variables) :]
+        units = xp.tanh(combined(values, self.slopes) + self.offsets.reshape(along_units))
+        # As one array, since a list of so many units would take seconds to trace.
+        return xp.concatenate([terms, units - combined(terms, self.projection)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Each interval of a record integrated on its own, and the steps that this needs."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -8,12 +9,15 @@ import numpy as np
 
 from ..dynamics.ode.moments import EMPTY
 from ..dynamics.ode.spans import Span
-from ..dynamics.ode.transitions import Transition
+from ..dynamics.ode.transitions import Ode, Transition
 from ..library.basis import Basis
 from ..model.grid import Grid
 from ..model.model import Model
 from ..numerics.compiled import Compiled, Module
+from . import stagewise
 from .coordinates import Coordinates
+
+_MOST_KEPT, _MOST_BYTES = 6, 30_000_000
 
 
 class _Intervals(Module):
@@ -26,6 +30,22 @@ def _linearise(intervals: _Intervals, x: Any, steps: Any, law: Any) -> Any:
     return jax.vmap(intervals.transition.linearise, axes)(x, intervals.spans, steps, law)
 
 
+def _stagewise(intervals: _Intervals, x: Any, steps: Any, index: Any, xi: Any) -> Any:
+    step, axes = partial(stagewise.one_step, intervals.transition.evaluator), (0, intervals.spans.axes, 0, None, None)
+    return jax.vmap(step, axes)(x, intervals.spans, steps, index, xi)
+
+
+class _Jacobian(NamedTuple):
+    """The derivatives (node, state, ...) by the state before, and by Ξ and the inner parameters."""
+
+    by_state: np.ndarray
+    by_law: np.ndarray
+
+    def by_unknowns(self, feeds: np.ndarray) -> np.ndarray:
+        nodes, size, width = self.by_law.shape
+        return (self.by_law.reshape(nodes * size, width) @ feeds).reshape(nodes, size, -1)
+
+
 class Flow(Coordinates):
     """Maps the state at each node to the next node by the model's transition, on the link's scale."""
 
@@ -33,17 +53,33 @@ class Flow(Coordinates):
         super().__init__(model)
         self.grid, self.stiff = grid, stiff
         self._intervals = _Intervals(grid.spans, model.transition(stiff))
-        self._kernels: dict[int, Compiled] = {}
+        self._basis, self._kernels = model.basis, dict[Any, Compiled]()
+        self._recent: dict[bytes, Arrival] = {}
 
     def __call__(self, path: np.ndarray, theta: np.ndarray, steps: np.ndarray) -> "Arrival":
-        """θ is (unknown,), or (run, unknown) where the runs differ."""
+        """θ is (unknown,), or (run, unknown) where the runs differ. Many fits start from one point, which is kept."""
+        key = path.tobytes() + theta.tobytes() + steps.tobytes()
+        arrival = self._recent[key] = self._recent.pop(key, None) or self._arrival(path, theta, steps)
+        while len(self._recent) > min(_MOST_KEPT, _MOST_BYTES // arrival.nbytes):
+            del self._recent[next(iter(self._recent))]
+        return arrival
+
+    def _run(self, function: Any, *args: Any) -> Any:
+        if (key := (function, np.ndim(jax.tree.leaves(args[-1])[0]))) not in self._kernels:
+            self._kernels[key] = Compiled(function, self._intervals, *args)
+        return self._kernels[key](*args)
+
+    def _arrival(self, path: np.ndarray, theta: np.ndarray, steps: np.ndarray) -> "Arrival":
         before, law, slopes = self.unlink(path)[self.grid.previous], self.values(theta), self.free(theta)[1]
         if theta.ndim > 1:
             law, slopes = (law[0][self.grid.run], law[1][self.grid.run]), slopes[self.grid.run, None]
-        if theta.ndim not in self._kernels:
-            self._kernels[theta.ndim] = Compiled(_linearise, self._intervals, before, steps, law)
-        after, jacobian = map(np.asarray, self._kernels[theta.ndim](before, steps, law))
-        return Arrival(self, before, after, jacobian, slopes)
+        elif type(self._intervals.transition) is Ode and not self.stiff and stagewise.suits(self._basis, steps):
+            after, factors = stagewise.Stagewise.after(
+                lambda x, index: self._run(_stagewise, x, steps, np.int64(index), law[0]), before, steps.max()
+            )
+            return Arrival(self, before, after, factors, slopes)
+        after, whole = map(np.asarray, self._run(_linearise, before, steps, law))
+        return Arrival(self, before, after, _Jacobian(whole[..., : path.shape[1]], whole[..., path.shape[1] :]), slopes)
 
     def steps_for(
         self, path: np.ndarray, theta: np.ndarray, steps: np.ndarray, tolerance: Any, most: int
@@ -80,19 +116,22 @@ class Arrival:
     """Where each interval ends, as `path`, with the derivatives of that."""
 
     def __init__(
-        self, flow: Flow, before: np.ndarray, after: np.ndarray, jacobian: np.ndarray, slopes: np.ndarray
+        self,
+        flow: Flow,
+        before: np.ndarray,
+        after: np.ndarray,
+        jacobian: _Jacobian | stagewise.Stagewise,
+        slopes: np.ndarray,
     ) -> None:
         after = np.where(flow.logged & (np.abs(after) < EMPTY), EMPTY, after)
         self.path, self._jacobian, self._slopes, self._matrix = flow.link(after), jacobian, slopes, flow.matrix
+        self.nbytes = sum(part.nbytes for part in jacobian)
         self._into, self._out = np.where(flow.logged, before, 1), np.where(flow.logged, after, 1)[..., None]
 
     def by_state(self) -> np.ndarray:
         """(node, state, state at the node before)."""
-        return self._jacobian[..., : self.path.shape[1]] * self._into[:, None] / self._out
+        return self._jacobian.by_state * self._into[:, None] / self._out
 
     def by_unknowns(self, chosen: np.ndarray) -> np.ndarray:
         """(node, state, chosen unknown)."""
-        by_law = self._jacobian.reshape(self.path.size, -1)[:, self.path.shape[1] :]
-        return (by_law @ self._matrix[:, chosen]).reshape(*self.path.shape, -1) * (
-            self._slopes[..., chosen] / self._out
-        )
+        return self._jacobian.by_unknowns(self._matrix[:, chosen]) * (self._slopes[..., chosen] / self._out)

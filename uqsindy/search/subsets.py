@@ -8,7 +8,10 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from ..model.priors.switches import SwitchPrior
-from ..numerics.algebra import invert, log_det, triangle, with_target
+from ..numerics.algebra import invert, log_det, triangle
+
+# A column is nearly dependent if the present ones explain all but this share of its squared norm.
+_DEPENDENT = 1e-4
 
 
 class Neighbourhood(NamedTuple):
@@ -46,27 +49,35 @@ class LinearEvidence:
     def __init__(self, system: np.ndarray, prior: SwitchPrior, positive: np.ndarray) -> None:
         self.system, self.positive, self.required = system, positive, prior.probability == 1
         self._prior = prior
-        self._table = np.concatenate([system, with_target(np.eye(len(positive)), np.zeros(len(positive)))])
+        self._unit, self._norms = np.eye(len(positive), len(positive) + 1), (system**2).sum(axis=0)
         self._seen: dict[bytes, Neighbourhood] = {}
 
     def around(self, support: np.ndarray) -> Neighbourhood:
         if (key := support.tobytes()) not in self._seen:
-            if len(self._seen) * self._table.size > 2e7:
+            if len(self._seen) * self._unit.size > 1e7:
                 self._seen.clear()
             self._seen[key] = self._solve(support)
         return self._seen[key]
 
     def _solve(self, support: np.ndarray) -> Neighbourhood:
         present = np.flatnonzero(support)
-        root = triangle(self._table[:, present])
+        # The prior's rows for absent columns are orthogonal to the rest, and only add 1 to those columns' norms.
+        table = np.concatenate([self.system, self._unit[present]])
+        root = triangle(table[:, present])
         inverse = invert(root)
-        frame = self._table[:, present] @ inverse
-        along = frame.T @ self._table
-        rest = self._table - frame @ along
-        again = frame.T @ rest  # A second pass removes what rounding left of nearly dependent columns.
-        rest, slopes = rest - frame @ again, inverse @ (along + again)
+        frame = table[:, present] @ inverse
+        along = frame.T @ table
+        norms = self._norms - (along**2).sum(axis=0)
+        # Rounding spoils that difference for nearly dependent columns, so they and the target are projected twice.
+        close = np.flatnonzero(np.append(norms[:-1] < _DEPENDENT * self._norms[:-1], True))
+        rest = table[:, close] - frame @ along[:, close]
+        again = frame.T @ rest
+        rest -= frame @ again
+        along[:, close] += again
+        pulls, slopes = rest[:, -1] @ table, inverse @ along
+        norms[close], pulls[close] = (rest**2).sum(axis=0), rest[:, -1] @ rest
         variance, mean, slopes = (inverse**2).sum(axis=1), slopes[:, -1], slopes[:, :-1]
-        norms, pulls = np.maximum((rest[:, :-1] ** 2).sum(axis=0), 1.0), rest[:, -1] @ rest[:, :-1]
+        norms, pulls = np.maximum(norms[:-1], 0) + 1, pulls[:-1]
 
         odds = self._prior.log_odds(support)
         kept = odds[present] + self._gain(mean / variance, 1 / variance, present)

@@ -15,13 +15,18 @@ import numpy as np
 Rate = Callable[[Any, jax.Array], jax.Array]
 
 
+def stacked(terms: list[Any], x: jax.Array) -> jax.Array:
+    """The values of the terms as one array (term, ...), unless they are one already."""
+    return terms if isinstance(terms, jax.Array) else jnp.stack([jnp.full(x.shape[1:], t, x.dtype) for t in terms])
+
+
 def right_side(terms: list[Any], xi: jax.Array, x: jax.Array, guarded: bool) -> jax.Array:
     """Θ Ξ for the values of the terms at x, with Ξ as (term, equation, ...).
 
     If `guarded`, an absent term cannot spoil a draw where it is undefined, as log(x) is for negative x. A fit
     needs the slope by that term's coefficient, and goes unguarded.
     """
-    parts = jnp.stack([jnp.full(x.shape[1:], term, x.dtype) for term in terms])[:, None] * xi[: len(terms)]
+    parts = stacked(terms, x)[:, None] * xi[: len(terms)]
     return (jnp.where(xi[: len(terms)] == 0, 0.0, parts) if guarded else parts).sum(axis=0)
 
 
@@ -69,10 +74,10 @@ class FixedStep(diffrax.AbstractSolver):
         return terms.vf(t0, y0, args)
 
     def step(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any) -> Any:
-        y1 = self._advance(lambda share, y: terms.vf(t0 + share * (t1 - t0), y, args), y0, t1 - t0)
+        y1 = self.advance(lambda share, y: terms.vf(t0 + share * (t1 - t0), y, args), y0, t1 - t0)
         return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
 
-    def _advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
+    def advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
         raise NotImplementedError
 
     def propagator(self, exponent: jax.Array) -> jax.Array:
@@ -83,7 +88,7 @@ class FixedStep(diffrax.AbstractSolver):
 class UnrolledTsit5(FixedStep):
     """`diffrax.Tsit5` with its stages written out."""
 
-    def _advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
+    def advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
         return self._stages(rate, y0, h)[0]
 
     def _stages(self, rate: Rate, y0: jax.Array, h: Any) -> tuple[jax.Array, list[jax.Array]]:
@@ -109,7 +114,7 @@ class ChordKvaerno5(FixedStep):
 
     iterations: ClassVar[int] = 3
 
-    def _advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
+    def advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
         tableau = diffrax.Kvaerno5.tableau
         count, diagonal = len(tableau.b_sol), float(np.asarray(tableau.a_diagonal)[-1])
         lower = np.array([np.pad(row, (0, count - len(row))) for row in tableau.a_lower])
@@ -135,7 +140,7 @@ class Exponential(FixedStep):
 
     squarings: ClassVar[int] = 16
 
-    def _advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
+    def advance(self, rate: Rate, y0: jax.Array, h: Any) -> jax.Array:
         return y0 + self._flow(h * jacobian(partial(rate, 0.0), y0), (h * rate(0.0, y0))[:, None])[:, -1]
 
     def propagator(self, exponent: jax.Array) -> jax.Array:

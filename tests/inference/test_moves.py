@@ -1,0 +1,161 @@
+"""Each of a chain's moves against a closed form: x' = Θ(t) Ξ in 24 runs, with 6 coefficients and 24 starts.
+
+The model is linear and Gaussian within each of its 64 supports. Its charts would be perfect, so they are spoilt.
+"""
+
+import copy
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import signal, special, stats
+from support import assert_within_mc_error
+
+import uqsindy as uq
+from uqsindy.inference.mcmc import sampling
+from uqsindy.inference.mcmc.chain import Chain
+from uqsindy.inference.mcmc.diagnostics import Diagnostics
+from uqsindy.inference.settle import settle
+
+RUNS, NOISE, T = 24, 0.5, np.linspace(0, 3, 5)
+INTEGRALS = {
+    "1": T,
+    "t": T**2 / 2,
+    "sin(t)": 1 - np.cos(T),
+    "cos(t)": np.sin(T),
+    "sin(2*t)": (1 - np.cos(2 * T)) / 2,
+    "cos(2*t)": np.sin(2 * T) / 2,
+}
+DESIGN = np.hstack([np.tile(np.transpose(list(INTEGRALS.values())), (RUNS, 1)), np.repeat(np.eye(RUNS), len(T), 0)])
+RNG = np.random.default_rng(0)
+Y = DESIGN @ np.append([0.6, 0, 0, 0.5, 0, 0], RNG.standard_normal(RUNS)) + RNG.normal(0, NOISE, len(DESIGN))
+
+
+@pytest.fixture(scope="module")
+def exact():
+    """Each term's inclusion, and the first two moments of the coefficients and of the starts."""
+    evidences, moments = [], []
+    for support in product([0, 1], repeat=len(INTEGRALS)):
+        present = np.append(support, np.ones(RUNS))
+        design = DESIGN * present
+        evidences.append(stats.multivariate_normal.logpdf(Y, cov=design @ design.T + NOISE**2 * np.eye(len(Y))))
+        covariance = np.linalg.inv(design.T @ design / NOISE**2 + np.eye(len(present)))
+        mean = covariance @ design.T @ Y / NOISE**2
+        moments.append([present, mean, present * (mean**2 + covariance.diagonal())])
+    return np.tensordot(special.softmax(evidences), moments, 1)
+
+
+@pytest.fixture(scope="module")
+def whole():
+    runs = list(Y.reshape(RUNS, -1, 1))
+    model = uq.Model(
+        uq.Data(runs, [T] * RUNS, errors=NOISE),
+        uq.Terms(list(INTEGRALS)),
+        prior=uq.SpikeSlab(0.5, 1.0),
+        noise="normal",
+        x0_prior=dist.Normal(0, 1),
+        process_noise=0,
+        varying=False,
+    )
+    with np.errstate(all="ignore"):
+        atlas = settle(model, False, np.random.default_rng(0)).rivals[0].atlas
+        atlas.explore()
+    assert atlas.positions.size == 30 and atlas.positions.local.size == RUNS
+    assert list(model.basis.names) == list(INTEGRALS)
+    return atlas
+
+
+def spoilt(whole, supports=None, underrated=0.0):
+    """The atlas, or its best few supports, with charts that are too narrow and masses that are too low."""
+
+    def narrowed(piece):
+        chart = piece.chart._replace(frame=0.8 * piece.chart.frame, log_det=piece.chart.log_det + 6 * np.log(0.8))
+        return replace(piece, chart=chart, log_mass=piece.log_mass - underrated, efficiency=0.3)
+
+    atlas = copy.copy(whole)
+    best = sorted(whole.supports.items(), key=lambda pair: -pair[1].mode.evidence)[:supports]
+    atlas.supports = {key: replace(each, pieces=list(map(narrowed, each.pieces))) for key, each in best}
+    atlas._visited, atlas._flip_chances, atlas._frontier, atlas._tried = {}, {}, {}, set(atlas.supports)
+    return atlas
+
+
+def assert_exact(atlas, theta, switches, exact):
+    values = atlas.density.space.unknowns.values(theta, switches)
+    draws = np.concatenate([values.xi[..., 0], values.x0[..., :2, 0]], axis=-1)
+    for each, (inclusion, mean, square) in zip(np.moveaxis(draws, -1, 0), exact.T, strict=False):
+        assert array_stats.ess(each) > 50
+        assert_within_mc_error(each != 0, inclusion)
+        assert_within_mc_error(each, mean)
+        assert_within_mc_error(each**2, square)
+
+
+def walk(atlas, draws, with_nuts):
+    with np.errstate(all="ignore"), sampling._Chains(atlas, 4, np.random.default_rng(1), lambda *_: None) as chains:
+        chains._start(with_nuts)
+        return chains.extend_to(draws, draws, np.inf)
+
+
+def test_jumps_with_long_tails_are_exact(whole, exact, monkeypatch):
+    monkeypatch.setattr(Chain, "_hop", lambda chain: None)
+    record = walk(atlas := spoilt(whole), 400, with_nuts=False)
+    assert 0.1 < exact[0, :6].min() < 0.5
+    assert_exact(atlas, record["theta"], record["switches"], exact)
+
+
+def test_flips_give_the_supports_outside_the_atlas_their_share(whole, exact):
+    record = walk(atlas := spoilt(whole, supports=1), 700, with_nuts=False)
+    assert atlas.share_outside(record["switches"]) > 0.5
+    assert_exact(atlas, record["theta"], record["switches"], exact)
+
+
+def test_hops_and_nuts_out_of_turn_are_exact(whole, exact, monkeypatch):
+    # With no jumps, only hops change the support, and only NUTS moves z. Every state is about heavy.
+    monkeypatch.setattr(Chain, "_take_offer", lambda *_: None)
+    record = walk(atlas := spoilt(whole, underrated=6.0), 500, with_nuts=True)
+    assert 0.35 < (record["n_steps"] > 0).mean() < 0.9
+    assert_exact(atlas, record["theta"], record["switches"], exact)
+
+
+def test_slow_chains_start_afresh_with_more_charts_and_with_nuts(whole, exact, monkeypatch):
+    monkeypatch.setattr(sampling, "_PATIENCE", 1)
+    with np.errstate(all="ignore"):
+        draws = sampling.sample(atlas := spoilt(whole, supports=1), 4, None, np.random.default_rng(0), lambda *_: None)
+    assert len(atlas.supports) > 10 and draws.stats["n_steps"].any() and draws.failure is None
+    assert_exact(atlas, draws.theta, draws.switches, exact)
+
+
+def test_easy_chains_do_without_nuts(whole, monkeypatch):
+    monkeypatch.setattr(sampling, "Nuts", None)
+    with np.errstate(all="ignore"):
+        assert sampling.sample(copy.copy(whole), 4, None, np.random.default_rng(0), lambda *_: None).failure is None
+
+
+def test_hopeless_chains_stop_early_and_the_bar_shows_how_far_off_they_are(whole, monkeypatch):
+    for move in ("_take_offer", "_hop", "_flip"):
+        monkeypatch.setattr(Chain, move, lambda *_: None)
+    monkeypatch.setattr(sampling, "Nuts", lambda *_: None)
+    monkeypatch.setattr(sampling, "_MOST_WORK", 1e7)
+    reports = []
+    with np.errstate(all="ignore"):
+        draws = sampling.sample(spoilt(whole), 4, None, np.random.default_rng(0), lambda *said: reports.append(said))
+    assert "not converged" in draws.failure
+    _, done, total = reports[-1]
+    assert draws.theta.shape[1] < 0.6 * total and done < 0.6 * total, reports
+
+
+@given(st.integers(0, 10**6), st.floats(-0.3, 0.95), st.integers(2, 4), st.integers(200, 300))
+def test_the_diagnostics_are_those_of_arviz(seed, memory, chains, draws):
+    rng = np.random.default_rng(seed)
+    series = signal.lfilter([1], [1, -memory], rng.standard_normal((chains, draws)))
+    series = np.where(series > rng.normal(-1, 1), series, 0)  # A term that is often absent gives ties.
+    ess = min(array_stats.ess(series), array_stats.ess(series, method="tail", prob=(0.05, 0.95)))
+    ours = Diagnostics.of(series[..., None], 0.0)
+    if ess > 20:  # Below that, correlations may reach the last lag, where the two differ slightly.
+        assert ours[:2] == pytest.approx((float(array_stats.rhat(series)), float(ess)), rel=0.01)
+    else:
+        assert ours.min_ess < 25
