@@ -14,8 +14,8 @@ from ..library.basis import Basis
 from ..model.grid import Grid
 from ..model.model import Model
 from ..numerics.compiled import Compiled, Module
-from . import stagewise
 from .coordinates import Coordinates
+from .stagewise import Stagewise, one_step, suits
 
 _MOST_KEPT, _MOST_BYTES = 6, 30_000_000
 
@@ -31,7 +31,7 @@ def _linearise(intervals: _Intervals, x: Any, steps: Any, law: Any) -> Any:
 
 
 def _stagewise(intervals: _Intervals, x: Any, steps: Any, index: Any, xi: Any) -> Any:
-    step, axes = partial(stagewise.one_step, intervals.transition.evaluator), (0, intervals.spans.axes, 0, None, None)
+    step, axes = partial(one_step, intervals.transition.evaluator), (0, intervals.spans.axes, 0, None, None)
     return jax.vmap(step, axes)(x, intervals.spans, steps, index, xi)
 
 
@@ -73,8 +73,8 @@ class Flow(Coordinates):
         before, law, slopes = self.unlink(path)[self.grid.previous], self.values(theta), self.free(theta)[1]
         if theta.ndim > 1:
             law, slopes = (law[0][self.grid.run], law[1][self.grid.run]), slopes[self.grid.run, None]
-        elif type(self._intervals.transition) is Ode and not self.stiff and stagewise.suits(self._basis, steps):
-            after, factors = stagewise.Stagewise.after(
+        elif type(self._intervals.transition) is Ode and not self.stiff and suits(self._basis, steps):
+            after, factors = Stagewise.after(
                 lambda x, index: self._run(_stagewise, x, steps, np.int64(index), law[0]), before, steps.max()
             )
             return Arrival(self, before, after, factors, slopes)
@@ -120,7 +120,7 @@ class Arrival:
         flow: Flow,
         before: np.ndarray,
         after: np.ndarray,
-        jacobian: _Jacobian | stagewise.Stagewise,
+        jacobian: _Jacobian | Stagewise,
         slopes: np.ndarray,
     ) -> None:
         after = np.where(flow.logged & (np.abs(after) < EMPTY), EMPTY, after)
