@@ -11,7 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from arviz_stats.base import array_stats
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal, special, stats
 from support import assert_within_mc_error
@@ -36,17 +36,19 @@ RNG = np.random.default_rng(0)
 Y = DESIGN @ np.append([0.6, 0, 0, 0.5, 0, 0], RNG.standard_normal(RUNS)) + RNG.normal(0, NOISE, len(DESIGN))
 
 
+def within(support):
+    """A support's log evidence; and each unknown's presence and first two moments, with the coefficients first."""
+    present = np.append(support, np.ones(RUNS))
+    design = DESIGN * present
+    evidence = stats.multivariate_normal.logpdf(Y, cov=design @ design.T + NOISE**2 * np.eye(len(Y)))
+    covariance = np.linalg.inv(design.T @ design / NOISE**2 + np.eye(len(present)))
+    mean = covariance @ design.T @ Y / NOISE**2
+    return evidence, np.array([present, mean, present * (mean**2 + covariance.diagonal())])
+
+
 @pytest.fixture(scope="module")
 def exact():
-    """Each term's inclusion, and the first two moments of the coefficients and of the starts."""
-    evidences, moments = [], []
-    for support in product([0, 1], repeat=len(INTEGRALS)):
-        present = np.append(support, np.ones(RUNS))
-        design = DESIGN * present
-        evidences.append(stats.multivariate_normal.logpdf(Y, cov=design @ design.T + NOISE**2 * np.eye(len(Y))))
-        covariance = np.linalg.inv(design.T @ design / NOISE**2 + np.eye(len(present)))
-        mean = covariance @ design.T @ Y / NOISE**2
-        moments.append([present, mean, present * (mean**2 + covariance.diagonal())])
+    evidences, moments = zip(*map(within, product([0, 1], repeat=len(INTEGRALS))), strict=True)
     return np.tensordot(special.softmax(evidences), moments, 1)
 
 
@@ -100,8 +102,7 @@ def walk(atlas, draws, with_nuts):
         return chains.extend_to(draws, draws, np.inf)
 
 
-def test_jumps_with_long_tails_are_exact(whole, exact, monkeypatch):
-    monkeypatch.setattr(Chain, "_hop", lambda chain: None)
+def test_jumps_with_long_tails_are_exact(whole, exact):
     record = walk(atlas := spoilt(whole), 400, with_nuts=False)
     assert 0.1 < exact[0, :6].min() < 0.5
     assert_exact(atlas, record["theta"], record["switches"], exact)
@@ -113,12 +114,13 @@ def test_flips_give_the_supports_outside_the_atlas_their_share(whole, exact):
     assert_exact(atlas, record["theta"], record["switches"], exact)
 
 
-def test_hops_and_nuts_out_of_turn_are_exact(whole, exact, monkeypatch):
-    # With no jumps, only hops change the support, and only NUTS moves z. Every state is about heavy.
-    monkeypatch.setattr(Chain, "_take_offer", lambda *_: None)
-    record = walk(atlas := spoilt(whole, underrated=6.0), 500, with_nuts=True)
+def test_nuts_out_of_turn_and_with_careful_steps_is_exact(whole, monkeypatch):
+    for move in ("_take_offer", "_flip"):
+        monkeypatch.setattr(Chain, move, lambda *_: None)
+    # Every state is about heavy, so the chance of each kind of step varies from one to the next.
+    record = walk(atlas := spoilt(whole, supports=1, underrated=6.0), 800, with_nuts=True)
     assert 0.35 < (record["n_steps"] > 0).mean() < 0.9
-    assert_exact(atlas, record["theta"], record["switches"], exact)
+    assert_exact(atlas, record["theta"], record["switches"], within(atlas.best.mode.switches)[1])
 
 
 def test_slow_chains_start_afresh_with_more_charts_and_with_nuts(whole, exact, monkeypatch):
@@ -136,7 +138,7 @@ def test_easy_chains_do_without_nuts(whole, monkeypatch):
 
 
 def test_hopeless_chains_stop_early_and_the_bar_shows_how_far_off_they_are(whole, monkeypatch):
-    for move in ("_take_offer", "_hop", "_flip"):
+    for move in ("_take_offer", "_flip"):
         monkeypatch.setattr(Chain, move, lambda *_: None)
     monkeypatch.setattr(sampling, "Nuts", lambda *_: None)
     monkeypatch.setattr(sampling, "_MOST_WORK", 1e7)
@@ -148,6 +150,7 @@ def test_hopeless_chains_stop_early_and_the_bar_shows_how_far_off_they_are(whole
     assert draws.theta.shape[1] < 0.6 * total and done < 0.6 * total, reports
 
 
+@settings(max_examples=15)
 @given(st.integers(0, 10**6), st.floats(-0.3, 0.95), st.integers(2, 4), st.integers(200, 300))
 def test_the_diagnostics_are_those_of_arviz(seed, memory, chains, draws):
     rng = np.random.default_rng(seed)

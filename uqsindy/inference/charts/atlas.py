@@ -185,7 +185,7 @@ class Atlas:
         """Supports several moves from the best. Even a light one would hold a chain that strayed into it."""
         if (nearby := self.best.nearby) is None:
             return []
-        found = [each for each in nearby.further_afield() if each[0] > self.best.mode.evidence - 7]
+        found = [each for each in nearby.further_afield if each[0] > self.best.mode.evidence - 7]
         self._note(nearby, found)
         return [key for _, switches in found if (key := switches.tobytes()) in self._frontier]
 

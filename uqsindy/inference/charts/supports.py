@@ -1,6 +1,7 @@
 """A set of terms, with the linearisation from which it forecasts its neighbours."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -50,6 +51,7 @@ class LocalEvidence:
         moves = self._here.best_moves(len(self._switched) + 8)
         return [(self._mode.evidence + gain, support[self._switched]) for gain, support in moves]
 
+    @cached_property
     def further_afield(self) -> list[tuple[float, np.ndarray]]:
         """The same for the best supports that are several moves away. Some terms help only together."""
         found, offset = self._evidence.best_supports([self._here.support], 12, 16), self._mode.evidence

@@ -13,13 +13,12 @@ from ..charts.proposals import locate, map_draws
 from .nuts import MOST_DEPTH, Nuts
 from .sweep import sweep_runs, sweep_shared
 
-OFF = set()
 _TARGET_ACCEPTANCE = 0.8
-_HOPS = 8
 # A turn's tries may take this many microseconds, and be this many.
 _TURN, _MOST_TRIES = 600, 40
 # In microseconds: Python's share of a move, and of a try. A leapfrog step costs as much as so many tries.
 _MOVE, _TRY, _LEAPFROG = 500, 4, 5
+_BY_ENTRY = 0.04  # A flip often needs a new chart, which takes this long for each entry of its frame.
 # A state is heavy, or very heavy, if its importance weight is this many nats above its piece's mean.
 _HEAVY, _VERY_HEAVY = 5.5, 7.0
 _POOR_EFFICIENCY = 0.25
@@ -70,10 +69,8 @@ class Chain:
         self._tries, self._try_cost = tries_for(atlas), self._density.cost + _TRY + 0.1 * atlas.positions.size
         self.step_scale, self.nuts_period, self.work = 1.0, nuts_period, 0.0
         piece = max(self._pieces, key=lambda piece: piece.log_mass)
-        # In many dimensions a chart's slight errors add up. They call for no shorter steps, and they cancel
-        # between charts at a fixed z.
+        # In many dimensions a chart's slight errors add up, but call for no shorter steps.
         self._error_scale = float(np.clip(np.sqrt((len(piece.mode.columns) + atlas.positions.local.size) / 25), 1, 3))
-        self._hops = len(self._pieces) > 1 and atlas.efficiency < 0.4 and self._error_scale > 1 and "hops" not in OFF
         self._sweeps = nuts is not None and piece.chart.pooling is not None
         origin = piece.chart.origin()
         log_density = locate(self._density, [piece.chart], np.zeros(1, int), origin[None]).log_density[0]
@@ -89,8 +86,6 @@ class Chain:
             if stop.is_set():
                 raise KeyboardInterrupt
             self._take_offer(offer, rest, total)
-            if self._hops:
-                self._hop()
             self._flip()
             if self._sweeps:
                 self._sweep()
@@ -128,17 +123,6 @@ class Chain:
         if total - np.logaddexp(rest, self.state.log_weight - log_share) > -self._rng.exponential():
             self.state = offer
 
-    def _hop(self) -> None:
-        """Choose by weight between this piece and some drawn at random, with z held fixed."""
-        piece, z, own, _ = self.state
-        if piece in self._log_share:
-            which = np.searchsorted(self._cumulative, self._rng.random(_HOPS))
-            log_density = locate(self._density, self._charts, which, np.tile(z, (_HOPS, 1))).log_density
-            log_weights = np.append(log_density - np.log(self._shares[which]), own - self._log_share[piece])
-            self.work += _MOVE + self._density.batch * self._try_cost
-            if (picked := (log_weights + self._rng.gumbel(size=_HOPS + 1)).argmax()) < _HOPS:
-                self.state = self._state(self._pieces[which[picked]], z, log_density[picked])
-
     def _flip(self) -> None:
         """Switch one term, to or from a support outside the atlas. This keeps every support within reach.
 
@@ -156,7 +140,7 @@ class Chain:
         back = atlas.flip_chances(there)[term] * shares(ours)[ours.index(piece)]
         log_hastings = np.log(back / (atlas.flip_chances(here)[term] * shares(theirs)[chosen]))
 
-        count, end = 1 if "flips" in OFF else self._density.batch // 2, max(piece.mode.end, other.mode.end)
+        count, end = self._density.batch // 2, max(piece.mode.end, other.mode.end)
         z = np.vstack([self.state.z, self._proposal.draw(rng, np.full(count - 1, end))])
         located = locate(self._density, [piece.chart, other.chart], np.repeat([0, 1], count), np.vstack([z, z]))
         log_density = located.log_density.reshape(2, count)
@@ -164,7 +148,7 @@ class Chain:
         side = int(np.diff(log_sum_exp(log_weights))[0] + log_hastings > -rng.exponential())
         picked = (log_weights[side] + rng.gumbel(size=count)).argmax()
         self.state = self._state((piece, other)[side], z[picked], log_density[side, picked])
-        self.work += 3 * _MOVE + 2 * count * self._try_cost
+        self.work += 3 * _MOVE + 2 * count * self._try_cost + _BY_ENTRY * piece.chart.frame.size
 
     def _sweep(self) -> None:
         piece, z, log_density, _ = self.state
@@ -199,6 +183,6 @@ class Chain:
 
     def _chances(self, state: State, due: bool) -> tuple[float, float]:
         """Of a bold transition, and of a careful one."""
-        care = 0 if "careful" in OFF else 0.02 + 0.85 * expit((state.excess - _VERY_HEAVY * self._error_scale) / 1.5)
-        either = 1 if due else 0 if "turn" in OFF else expit((state.excess - _HEAVY * self._error_scale) / 1.1)
+        care = 0.02 + 0.85 * expit((state.excess - _VERY_HEAVY * self._error_scale) / 1.5)
+        either = 1 if due else expit((state.excess - _HEAVY * self._error_scale) / 1.1)
         return either * (1 - care), either * care

@@ -11,7 +11,7 @@ from ...numerics.threads import usable_cores
 from ..charts.atlas import Atlas
 from ..draws import Draws
 from ..importance import affordable, weighted_draws
-from .chain import OFF, Chain, needs_sweeps, tries_for
+from .chain import Chain, needs_sweeps, tries_for
 from .diagnostics import LEAST_ESS, MOST_DIVERGENT, WORST_RHAT, Diagnostics
 from .nuts import Nuts
 
@@ -21,6 +21,9 @@ _MOST_WORK, _MOST_EVALUATIONS = 4e7, 60_000
 _FAIR_TRIAL, _HOPELESS = 0.25, 3.0
 # NUTS takes about this many microseconds to compile, so jumps alone may take as long.
 _PATIENCE = 3e6
+_MOST_RESTARTS, _MANY_SUPPORTS = 2, 20
+# Jumps alone may do where a turn's tries are worth this many good draws. NUTS then needs only one turn in so many.
+_GOOD_TRIES, _NUTS_PERIOD = 4, 4
 # Long chains are thinned to at most this many draws each.
 _MOST_KEPT = 2000
 _WARM_UP, _MOST_WARM_UPS = 40, 6
@@ -32,7 +35,7 @@ def jumps_suffice(atlas: Atlas) -> bool:
     """Whether a turn's tries seem mostly to find a good draw, so that the chains can start without NUTS."""
     if needs_sweeps(atlas):
         return False
-    return atlas.efficiency > 0.4 or atlas.efficiency * tries_for(atlas) > 2
+    return atlas.efficiency > 0.4 or atlas.efficiency * tries_for(atlas) > _GOOD_TRIES
 
 
 def sample(
@@ -46,10 +49,10 @@ def sample(
     """Take `draws` in each chain or, if that is None, as many as a part with this `share` needs to converge."""
     first = -(-int(np.sqrt(share) * affordable(atlas, 4e5, 640, 1400)) // chains)
     first = goal = expected = min(first, draws or first)
-    most_work = np.sqrt(share) * max(_MOST_WORK, _MOST_EVALUATIONS * atlas.density.cost)
+    most_work = np.inf if draws else np.sqrt(share) * max(_MOST_WORK, _MOST_EVALUATIONS * atlas.density.cost)
     with _Chains(atlas, chains, rng, report) as walkers:
         while True:
-            record = walkers.extend_to(goal, draws or expected, np.inf if draws else most_work)
+            record = walkers.extend_to(goal, draws or expected, most_work)
             done = record["lp"].shape[1]
             divergent, kept = _divergent_share(record), slice(None, None, 1 if draws else -(-done // _MOST_KEPT))
             record = {name: values[:, kept] for name, values in record.items()}
@@ -60,15 +63,16 @@ def sample(
             more_work = (expected / done - 1) * walkers.work
             # Starting afresh costs a compilation, and the draws so far.
             slow = expected > draws if draws else more_work > walkers.work + _PATIENCE > 2 * _PATIENCE
-            if slow and not walkers.reinforced:
-                walkers.reinforce(record)
+            if slow and walkers.restarts < _MOST_RESTARTS and walkers.work < most_work / 2:
+                most_work -= walkers.work
+                walkers.restart(record)
                 goal = expected = first
                 continue
             spent = walkers.work / most_work
-            if not draws and (spent >= 1 or (spent > _FAIR_TRIAL and more_work > _HOPELESS * most_work)):
+            if spent >= 1 or (spent > _FAIR_TRIAL and more_work > _HOPELESS * most_work):
                 break
             goal = draws or int(np.clip((done + expected) / 2, 1.2 * done + 1, 2 * done))
-            expected = max(min(expected, int(done / spent)), goal)
+            expected = draws or max(min(expected, int(done / spent)), goal)
     evidence = weighted_draws(atlas, affordable(atlas, 3e4, 64, 4000), rng).evidence
     theta, switches = record.pop("theta"), record.pop("switches")
     failure = None if diagnostics.suffice(share) else _advice(diagnostics, done, expected, draws is None)
@@ -94,8 +98,8 @@ class _Chains(AbstractContextManager):
     ) -> None:
         self._atlas, self._count, self._rng, self._report = atlas, count, rng, report
         self._pool, self._stop = ThreadPoolExecutor(min(count, usable_cores())), threading.Event()
-        self.reinforced = False
-        self._start(with_nuts=not jumps_suffice(atlas) and "late" not in OFF)
+        self.restarts = 0
+        self._start(with_nuts=not jumps_suffice(atlas))
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
@@ -108,21 +112,25 @@ class _Chains(AbstractContextManager):
     def _start(self, with_nuts: bool) -> None:
         atlas = self._atlas
         nuts = Nuts(atlas.density, atlas.pieces[0].chart) if with_nuts else None
-        period = 1 if "always" in OFF else 4 if atlas.efficiency * tries_for(atlas) > 1 else 1
+        period = _NUTS_PERIOD if atlas.efficiency * tries_for(atlas) > 1 else 1
         self._chains = [Chain(atlas, nuts, period, stream) for stream in self._rng.spawn(self._count)]
         self._parts: list[Record] = []
         self._done = 0
 
-    def reinforce(self, record: Record) -> None:
-        """Chart the places where the chains have lingered, and start afresh with NUTS."""
-        atlas, self.reinforced = self._atlas, True
-        Nuts(atlas.density, atlas.pieces[0].chart)  # It compiles meanwhile.
+    def restart(self, record: Record) -> None:
+        """Chart the places where the chains have lingered, and start afresh. The draws so far count as warm-up.
+
+        NUTS now joins, except that among many supports better charts get a try first: it cannot leave a support.
+        """
+        atlas, self.restarts = self._atlas, self.restarts + 1
+        with_nuts = self.restarts > 1 or len(atlas.supports) < _MANY_SUPPORTS or not jumps_suffice(atlas)
+        if with_nuts:
+            Nuts(atlas.density, atlas.pieces[0].chart)  # It compiles meanwhile.
         self._report("charting", 0, 0)
-        for piece, z, *_ in (chain.heaviest for chain in self._chains if "split" not in OFF):
+        for piece, z, *_ in (chain.heaviest for chain in self._chains):
             atlas.split(piece, z)
-        if "adopt" not in OFF:
-            atlas.adopt(record["theta"], record["switches"])
-        self._start(with_nuts="nuts" not in OFF)
+        atlas.adopt(record["theta"], record["switches"])
+        self._start(with_nuts)
 
     def extend_to(self, goal: int, expected: int, most_work: float) -> Record:
         """All draws since warm-up, once each chain has `goal` of them or the work has run out."""

@@ -119,7 +119,8 @@ class Variational:
             if left < _FEWEST_ROUNDS or (trained and chances[index] < _LIGHT):
                 break
             report("training guides", budget - left, budget)
-            most = int(np.clip(2 * budget * chances[index], _FEWEST_ROUNDS, _MOST_ROUNDS))
+            room = min(2 * (1 - pieces[index].efficiency), 1)  # A good chart leaves its guide little to learn.
+            most = int(np.clip(2 * budget * chances[index] * room, _FEWEST_ROUNDS, _MOST_ROUNDS))
             trained[index] = self._train(pieces[index], most, rng)
             left -= len(trained[index].elbo) // _STEPS
         warp = partial(self._warp, trained)
