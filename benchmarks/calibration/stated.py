@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 import uqsindy as uq
 from benchmarks.trials import arguments, show, sweep
 
-ROWS, STEPS, PARTICLES, MOVES = 12, 240, 2000, 10
+ROWS, STEPS, PARTICLES, MOVES = 12, 160, 5000, 8
 PRIOR_SD, NOISE, NOISE_SD = 1.0, 0.05, 1.0
 
 # The equations, the start, the measured state, the true unknowns and the length of the record.
