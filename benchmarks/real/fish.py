@@ -14,9 +14,11 @@ import uqsindy as uq
 from ..trials import arguments
 
 if __name__ == "__main__":
-    args = arguments(__doc__, folder=True, method="nuts", noise="auto")
+    args = arguments(__doc__, folder=True, degree=3, method="nuts", noise="auto")
     data, began = uq.read_table(args.folder / "fish_polarisation.csv", time="t"), time.process_time()
-    posterior = uq.fit(data, uq.Polynomial(3), diffusion=uq.Polynomial(2), method=args.method, noise=args.noise)
+    posterior = uq.fit(
+        data, uq.Polynomial(args.degree), diffusion=uq.Polynomial(2), method=args.method, noise=args.noise
+    )
     print(posterior, f"\n\n{time.process_time() - began:.0f} CPU s")
     angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
     for order in (0, 0.5, 0.9):

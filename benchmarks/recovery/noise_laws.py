@@ -33,11 +33,11 @@ def record(seed, level, rows):
     return path + level * np.std(path) * rng.standard_normal(rows)
 
 
-def trial(seed, level, rows, degree, method):
+def trial(seed, level, rows, degree, method, noise):
     data = uq.Data(record(seed, level, rows), STEP * np.arange(rows))
     drift = {("x", term) for term in DRIFT}
     posterior, score = scored_fit(
-        data, uq.Polynomial(degree), drift, diffusion=uq.Polynomial(degree - 1), method=method, seed=seed
+        data, uq.Polynomial(degree), drift, diffusion=uq.Polynomial(degree - 1), method=method, noise=noise, seed=seed
     )
     table = posterior.coefficients(0.9)
     truth = {("x", term): value for term, value in DRIFT.items()}
@@ -64,8 +64,8 @@ def peer_table(python, jobs):
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, seeds=10, rows=25_000, degree=5, method="nuts", peer="")
-    settings = {"rows": args.rows, "degree": args.degree, "method": args.method}
+    args = arguments(__doc__, seeds=10, rows=25_000, degree=5, method="nuts", noise="auto", peer="")
+    settings = {"rows": args.rows, "degree": args.degree, "method": args.method, "noise": args.noise}
     jobs = [{"seed": seed, "level": level} | settings for level in LEVELS for seed in range(args.seeds)]
     table = sweep("noise_laws", trial, jobs, args.workers)
     print(f"Of {args.seeds} records at each level of measurement noise:")
