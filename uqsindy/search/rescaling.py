@@ -13,7 +13,8 @@ def effects(model: Model, xi: np.ndarray) -> np.ndarray:
 
 def widening(model: Model, xi: np.ndarray) -> np.ndarray:
     """Terms that nearly cancel, as in a stiff system, can each be far larger than their equation's rate."""
-    largest = effects(model, xi).max(axis=0) / SpikeSlab.default_scale
+    on_slab = model.structure.matrix[:, model.coefficient_prior.order].any(axis=1).reshape(xi.shape)
+    largest = (effects(model, xi) * on_slab).max(axis=0) / SpikeSlab.default_scale
     return np.where((largest > 3) & (getattr(model.prior, "scale", None) is None), largest / 2, 1.0)
 
 

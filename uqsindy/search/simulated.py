@@ -35,11 +35,11 @@ def simulated_starts(shooting: Shooting, rng: np.random.Generator) -> list[Estim
     trials = _Trials(shooting)
     points = rng.standard_normal((_DRAWS, len(trials.drawn))) * np.geomspace(*_WIDTHS, _DRAWS)[:, None] * trials.drawn
     with np.errstate(all="ignore"):
-        points = points[np.argsort(trials.cost(points))[:_IMPROVED]]
-        points, costs = _improved(trials, points)
-        if np.ptp(np.sort(costs)[: _IMPROVED // 2]) > 1:  # The starts disagree, so a better optimum may be hiding.
-            more = _improved(trials, _hops(points[costs.argmin()], trials.drawn))
-            points, costs = np.vstack([points, more[0]]), np.append(costs, more[1])
+        # The very best draws tend to share one basin, so the starts thin out over the best quarter.
+        ranks = np.arange(_IMPROVED) + (np.linspace(0, 1, _IMPROVED) ** 3 * _DRAWS / 4).astype(int)
+        points, costs = _improved(trials, points[np.argsort(trials.cost(points))[ranks]])
+        more = _improved(trials, _hops(points[costs.argmin()], trials.drawn))
+        points, costs = np.vstack([points, more[0]]), np.append(costs, more[1])
         # Points of nearly equal cost have found the same optimum.
         best = np.unique(costs.round(), return_index=True)[1][:_KEPT]
         theta = trials.theta(points[best[np.isfinite(costs[best])]])
@@ -131,7 +131,7 @@ class _Trials:
 
 def _improved(trials: _Trials, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Levenberg-Marquardt steps from all the points at once, until each gains no more."""
-    costs, size = trials.cost(points), points.shape[1]
+    costs, size = trials.cost(points) if len(points) else np.zeros(0), points.shape[1]
     active = np.flatnonzero(np.isfinite(costs) & (size > 0))
     for _ in range(_MOST_ITERATIONS):
         if not len(active):
