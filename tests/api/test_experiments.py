@@ -196,3 +196,10 @@ def test_a_gain_on_a_hidden_state_cannot_be_identified():
     assert anchored.reliable, anchored.notes
     adrift = uq.fit(data, known=uq.Known(**statements), **QUICK)
     assert not adrift.reliable and says(adrift, "x cannot be identified")
+
+
+def test_a_rate_that_may_be_as_small_as_its_range_allows_is_only_bounded():
+    t = np.linspace(0, 6, 25)
+    known = uq.Known(equations={"x": "leak - k*x"}, priors={"leak": dist.LogUniform(1e-5, 1e5)}, signs={"k": "+"})
+    posterior = uq.fit(uq.Data(noisy(3 * np.exp(-0.5 * t), 0.002), t), known=known, **QUICK)
+    assert says(posterior, "leak is only bounded on one side: leak <"), posterior.notes

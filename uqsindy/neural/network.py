@@ -101,6 +101,13 @@ class _NetworkEvaluator:
     offsets: np.ndarray
     projection: np.ndarray
 
+    @property
+    def delays(self) -> Any:
+        return self.library.delays
+
+    def lags(self, xp: Any, p: Any) -> list[Any]:
+        return self.library.lags(xp, p)
+
     def __call__(self, xp: Any, x: Any, u: Any, t: Any, p: Any) -> Any:
         terms, variables = self.library(xp, x, u, t, p), [*x, *(() if u is None else u)]
 

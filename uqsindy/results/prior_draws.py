@@ -58,6 +58,11 @@ class Law:
         quantile = self._family.isf if self._from_above else self._family.ppf
         return quantile(rng.uniform(self._ends.min(), self._ends.max(), shape), *self._arguments)
 
+    def rank(self, value: np.ndarray) -> np.ndarray:
+        """The share of the distribution that lies below each value."""
+        reached = (self._family.sf if self._from_above else self._family.cdf)(value, *self._arguments)
+        return (reached - self._ends[0]) / (self._ends[1] - self._ends[0])
+
     def log_density(self, value: np.ndarray) -> np.ndarray:
         return self._family.logpdf(value, *self._arguments) - np.log(np.ptp(self._ends))
 

@@ -3,6 +3,7 @@
 Each is judged by its normal score under its own prior, which is N(0, 1) wherever the data say nothing.
 """
 
+import json
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -11,6 +12,8 @@ import numpy as np
 from scipy.special import erfc, log_ndtr, ndtri
 
 from ...library.expressions import symbols_in
+from ...model.priors.sites import Site
+from ..prior_draws import Law
 from .dependence import dependent_sets
 from .finding import Finding, listed
 from .record import FitRecord
@@ -73,15 +76,15 @@ def _unknowns(fit: FitRecord) -> Iterator[_Unknown]:
     model, roles, always = fit.model, fit.positions.roles, np.ones(len(fit.theta), bool)
     basis, structure, prior = model.basis, model.structure, model.coefficient_prior
     unknowns = model.space.unknowns
-    for column, at in zip(unknowns.parameters.free_columns, roles["parameters"], strict=True):
+    inner = unknowns.parameters
+    for column, site, at in zip(inner.free_columns, inner.sites, roles["parameters"], strict=True):
         name = basis.parameters[column]
         holds = np.array([name in symbols_in(term) for term in basis.terms])
         observed = any(name in symbols_in(expression) for expression in basis.observed.values())
         present = np.logical_or(fit.included[:, holds].any(axis=(1, 2)), always & observed)
-        yield _Unknown(name, fit.values.parameters[:, column], fit.theta[:, at], present, False)
+        yield _Unknown(name, *_scored(site, fit.theta[:, [at]]), present, False)
     for index, site, at in zip(structure.encoded_priors, unknowns.coefficients.own.sites, roles["own"], strict=True):
-        values = site.constrain(np, fit.theta[:, [at]])[0][:, 0]
-        yield _Unknown(structure.names[index], values, fit.theta[:, at], always, False)
+        yield _Unknown(structure.names[index], *_scored(site, fit.theta[:, [at]]), always, False)
     for k, (index, at) in enumerate(zip(prior.order, roles["slab"], strict=True)):
         theta, sign = fit.theta[:, at], structure.sign[index]
         # The horseshoe's tails are nearer to Laplace's than to a normal's.
@@ -90,6 +93,15 @@ def _unknowns(fit: FitRecord) -> Iterator[_Unknown]:
         present = fit.switches[:, k] > 0 if fit.positions.has_switches else always
         values = theta * (sign or 1) * prior.scale[index]
         yield _Unknown(structure.names[index], values, scores, present, not structure.required[index])
+
+
+def _scored(site: Site, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A site's values and their normal scores. Under a stated prior θ is only roughly that, and not near a bound."""
+    values = site.constrain(np, theta)[0][:, 0]
+    if site.law is None:
+        return values, theta[:, 0]
+    ranks = Law(json.loads(site.law)).rank(values)
+    return values, np.where(np.minimum(ranks, 1 - ranks) > 1e-12, ndtri(ranks.clip(0, 1)), theta[:, 0])
 
 
 def _has_several_modes(scores: np.ndarray) -> bool:
