@@ -74,11 +74,13 @@ def test_the_windows_of_two_halves_sum_to_one(atlas):
 
 @pytest.mark.parametrize("end", [2, 5, 9])
 def test_draws_of_z_follow_their_stated_density(end):
-    proposal = Proposal(SimpleNamespace(size=10, scales=[0], lead=6), 0.5, long_tails=True)
+    proposal = Proposal(
+        SimpleNamespace(size=10, scales=[0, 1], roles={"sigma": [0]}, prior_scales=0, lead=6), 0.5, long_tails=True
+    )
     ends = np.full(200_000, end)
     z = proposal.draw(np.random.default_rng(0), ends)
     # Reweighted to any lighter density, the draws must give that density's mass and moments.
     weights = np.exp(stats.norm.logpdf(z).sum(axis=1) - proposal.log_density(z, ends))
     values = weights[:, None] * np.column_stack([np.ones(len(z)), z**2])
     assert (abs(values.mean(axis=0) - 1) < 4.5 * stats.sem(values)).all()
-    assert z[:, end - 1].std() > 2
+    assert min(z[:, 0].std(), z[:, end - 1].std()) > 2

@@ -16,6 +16,13 @@ _MILD = np.array([[1.4, 1.4, 1.4, 1.4, 1.4]])
 _LONG_TAILED = np.array([[2.2, 1.2, 1.2, 1.2, 1.4], [1.6, 1.5, 1.6, 1.8, 2.5], [1.4, 1.2, 1.6, 3.0, 9.0]])
 # Those sds suit so many scales and soft axes. More of them widen less, or no draw would land.
 _FEW = np.array([4, 9])
+# Where one noise can stand in for another, any one scale may slide onto the plateau of its prior. Each then has a
+# normal of its own, with these sds but for a far larger one along that scale.
+_BESIDE_PLATEAU, _PLATEAU = np.array([1.6, 1.35, 1.35, 1.4, 1.5]), 6.0
+
+
+def _has_rival_scales(positions: Positions) -> bool:
+    return len(positions.scales) > len(positions.roles["sigma"]) + positions.prior_scales
 
 
 class Proposal:
@@ -26,8 +33,11 @@ class Proposal:
 
     def __init__(self, positions: Positions, wide_share: float, long_tails: bool) -> None:
         wide = _LONG_TAILED if long_tails else _MILD
-        self._positions, self._table = positions, np.vstack([np.ones(5), wide])
-        self._shares = np.append(1 - wide_share, np.full(len(wide), wide_share / len(wide)))
+        plateaus = len(positions.scales) if long_tails and _has_rival_scales(positions) else 0
+        self._positions, self._plateaus = positions, np.arange(plateaus)
+        self._table = np.vstack([np.ones(5), wide, *[_BESIDE_PLATEAU] * plateaus])
+        odds = np.append(np.ones(len(wide)), np.full(plateaus, len(wide) / max(plateaus, 1)))
+        self._shares = np.append(1 - wide_share, wide_share * odds / odds.sum())
         self._known: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def _normals(self, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -39,6 +49,7 @@ class Proposal:
             damping = np.sqrt(_FEW / np.maximum([scales, soft - scales], _FEW))
             sds[:, :soft] = np.repeat(self._table[:, :2] ** damping, [scales, soft - scales], axis=1)
             sds[:, stiff:end] = self._table[:, 5 - (end - stiff) :]
+            sds[self._plateaus - len(self._plateaus), self._plateaus] = _PLATEAU
             heights = np.log(self._shares) - np.log(sds * np.sqrt(2 * np.pi)).sum(axis=1)
             self._known[end] = sds, sds.T**-2 / 2, heights
         return self._known[end]

@@ -21,7 +21,9 @@ _MOST_WORK, _MOST_EVALUATIONS = 4e7, 60_000
 _FAIR_TRIAL, _HOPELESS = 0.25, 3.0
 # NUTS takes about this many microseconds to compile, so jumps alone may take as long.
 _PATIENCE = 3e6
-_MOST_RESTARTS, _MANY_SUPPORTS = 2, 20
+_MOST_RESTARTS = 2
+# NUTS cannot leave a support, so among this many it is the last resort.
+_MANY_SUPPORTS = 20
 # Jumps alone may do where a turn's tries are worth this many good draws. NUTS then needs only one turn in so many.
 _GOOD_TRIES, _NUTS_PERIOD = 4, 4
 # Long chains are thinned to at most this many draws each.
@@ -35,7 +37,8 @@ def jumps_suffice(atlas: Atlas) -> bool:
     """Whether a turn's tries seem mostly to find a good draw, so that the chains can start without NUTS."""
     if needs_sweeps(atlas):
         return False
-    return atlas.efficiency > 0.4 or atlas.efficiency * tries_for(atlas) > _GOOD_TRIES
+    enough = 1 if len(atlas.supports) >= _MANY_SUPPORTS else _GOOD_TRIES
+    return atlas.efficiency > 0.4 or atlas.efficiency * tries_for(atlas) > enough
 
 
 def sample(
@@ -120,7 +123,7 @@ class _Chains(AbstractContextManager):
     def restart(self, record: Record) -> None:
         """Chart the places where the chains have lingered, and start afresh. The draws so far count as warm-up.
 
-        NUTS now joins, except that among many supports better charts get a try first: it cannot leave a support.
+        NUTS now joins, except that among many supports better charts get a try first.
         """
         atlas, self.restarts = self._atlas, self.restarts + 1
         with_nuts = self.restarts > 1 or len(atlas.supports) < _MANY_SUPPORTS or not jumps_suffice(atlas)
