@@ -2,7 +2,7 @@
 
     python -m benchmarks.recovery.maps
 
-PySINDy is scored at the one threshold that does best for each map, and at the best threshold for each record.
+PySINDy is scored at the threshold and ridge that do best for each map, and at the best for each record.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ import uqsindy as uq
 from ..trials import arguments, scored_fit, show, sweep, terms_of
 
 STEPS, TRANSIENT = 400, 500
-THRESHOLDS = np.geomspace(0.003, 3, 31)
+SETTINGS = [(threshold, ridge) for threshold in np.geomspace(0.003, 3, 31) for ridge in (0, 0.05)]
 # The rule, how many of its states are measured, the lags, and the true terms.
 MAPS = {
     "logistic": (lambda x, _: (3.8 * x * (1 - x), 0), 1, 1, {("x", "x"), ("x", "x**2")}),
@@ -33,11 +33,11 @@ def record(name, seed, level):
 
 
 def peer_successes(y, lags, truth, names):
-    """At each threshold. PySINDy has no lags, so the earlier state is a control input."""
+    """At each setting. PySINDy has no lags, so the earlier state is a control input."""
     options = {"u": y[:-1]} if lags == 2 else {}
     successes = []
-    for threshold in THRESHOLDS:
-        model = pysindy.DiscreteSINDy(pysindy.STLSQ(threshold), pysindy.PolynomialLibrary(3))
+    for threshold, ridge in SETTINGS:
+        model = pysindy.DiscreteSINDy(pysindy.STLSQ(threshold, alpha=ridge), pysindy.PolynomialLibrary(3))
         model.fit(y[lags - 1 :], t=1, **options)
         table = pd.DataFrame(model.coefficients().T, names, list("xy")[: y.shape[1]])
         successes.append(terms_of(table) == truth)

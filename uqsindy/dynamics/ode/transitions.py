@@ -98,7 +98,7 @@ class Transition:
         after = jax.vmap(lambda x: self.step(x, span, law), 1, 1)(points)
         last = kicks(span.length, after, after) if self.divisible else kicks(0.0, entered, after)
         after, variance = lowered(after, last), spread.mean(last)
-        changes, skewness = axes.change(after[:, :1], after), 0.0
+        changes, skewness = axes.change(after[:, :1], after), jnp.zeros(())
         if self.divisible:  # The second half makes up for what the guess at the first one missed.
             variance += spread.mean(first) - guess
         if self.skews:

@@ -11,6 +11,7 @@ from ...data.runs import Data, Run
 from ...errors import DataError, ModelError
 from ...library.basis import Basis
 from ...library.maps import every_step, step_numbers
+from ...numerics.algebra import triangle
 from ..noisy import NoisySystem, RowNoise
 from ..sparse.solvers import BestSubset, Solver
 from ..system import Solution, System
@@ -147,7 +148,7 @@ class MapSystem(NoisySystem):
         from scipy.optimize import nnls
 
         width, residuals = len(self.targets), self.targets - (self.design @ xi).T[: len(self.targets)]
-        parts = [self._products(equation, xi[:, equation], residuals[equation]) for equation in range(width)]
+        parts = [self._pairs(equation, xi[:, equation], residuals[equation]) for equation in range(width)]
         typical = np.maximum((residuals**2).mean(axis=1), (_TOLERANCE * self._spread) ** 2)
         units, shares = np.tile(typical, 2), np.full(2 * width, 0.5)
         for _ in range(_ROUNDS):
@@ -156,7 +157,7 @@ class MapSystem(NoisySystem):
                 variance = table[: len(self._terms), :-1] @ (units * shares)
                 weight = 1 / np.sqrt(variance[first] * variance[second] * (1 + (first == second)))
                 tables.append(table * np.append(units, 1) * weight[:, None])
-            root = np.linalg.qr(np.concatenate(tables), mode="r")
+            root = triangle(*tables)
             shares = nnls(root[:, :-1], root[:, -1])[0]
             shares[width:] = np.maximum(shares[width:], 0.01)  # No row may take all the weight.
         self.sigma, self.kicks = np.sqrt(units * shares).reshape(2, width)
@@ -164,7 +165,7 @@ class MapSystem(NoisySystem):
         bias = np.einsum("s,srk->rk", np.tile(self.sigma, self.basis.time_order) ** 2 / 2, self._bends)
         self.design = self._terms - np.clip(bias, -self._terms.std(axis=0), self._terms.std(axis=0))
 
-    def _products(self, equation: int, xi: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _pairs(self, equation: int, xi: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, ...]:
         """A row for each pair of steps, with what each variance adds to their product and then that; and the pairs."""
         width, number, lags = len(self.targets), self._steps.number, self.basis.time_order
         own = np.broadcast_to(np.eye(width)[equation, :, None], (1, width, len(number)))
