@@ -133,8 +133,8 @@ def searched(model: Model, open_ended: bool, fits: Sequence[Guess] = ()) -> Sear
         own = max(each.log_weight for each in screened if each.error_model.noise == model.noise)
         if last or earlier or not screened[0].log_weight > own + _NEW_VIEW:
             break
-        leader = screened[0].fit.shooting.model.choices
-        model, earlier = model.with_choices(noise=leader.noise, background=leader.background), screened
+        preferred = screened[0].fit.shooting.model.choices
+        model, earlier = model.with_choices(noise=preferred.noise, background=preferred.background), screened
     best = {each.error_model: each for each in sorted(screened + earlier, key=lambda each: each.log_weight)}
     screened = sorted(best.values(), key=lambda each: -each.log_weight)
     if not shooting.is_whole:  # Thinned rows hide a correlation, and short stretches a slight process noise.

@@ -67,7 +67,7 @@ def error_model_of_draws(idata: xr.DataTree) -> np.ndarray:
     stats = idata.children.get("sample_stats")
     if stats is None or "error_model" not in stats:
         return np.zeros(idata["posterior"].sizes["draw"], int)
-    return stats["error_model"].values[0]
+    return stats.to_dataset()["error_model"].values[0]
 
 
 def own_draws(idata: xr.DataTree, sample: xr.Dataset, position: int) -> xr.Dataset:

@@ -46,7 +46,8 @@ def _quantities(sample: xr.Dataset) -> pd.DataFrame:
 
 def find_modes(draws: pd.DataFrame) -> tuple[list[np.ndarray], list[str]]:
     """The rows of each mode, the most probable first, and the columns that tell modes apart."""
-    waiting, modes, telling = [np.arange(len(draws))], [], set()
+    waiting, modes = [np.arange(len(draws))], []
+    telling: set[str] = set()
     least = max(_LEAST_SHARE * len(draws), _LEAST_DISTINCT)
     while waiting:
         rows = waiting.pop()

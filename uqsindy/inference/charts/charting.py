@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from ...model.priors.positions import Positions
+from ...numerics.algebra import triangle
 from ..density import Density
 from .chart import MOST_CUTS, Chart
 from .funnels import Funnel, curve_through, has_knots, hinges, knotted_skew_for, no_curves, no_skew, skew_for
@@ -33,7 +34,7 @@ def soft_to_stiff(positions: Positions, mode: Mode) -> np.ndarray:
     """
     if not mode.frame.size:
         return mode.frame
-    frame = np.linalg.qr(mode.frame.T, mode="r").T
+    frame = triangle(mode.frame.T).T
     count = len(frame) - _has_funnel(positions) * np.isin(mode.columns, positions.roles["x0"]).sum()
     frame[:, :count] @= np.linalg.svd((positions.unit[mode.columns, None] * frame)[:count, :count])[2].T
     return frame * np.sign(frame[np.abs(frame).argmax(axis=0), np.arange(len(frame))])
@@ -46,7 +47,7 @@ def _has_funnel(positions: Positions) -> bool:
 def _vague_first(frame: np.ndarray) -> np.ndarray:
     """A frame of the same covariance whose k-th axis moves scale k, and with it only the scales that are less vague."""
     order = np.argsort(-np.linalg.norm(frame, axis=1), kind="stable")
-    root = np.linalg.qr(frame[order].T, mode="r").T
+    root = triangle(frame[order].T).T
     return (root * np.sign(root.diagonal()))[np.ix_(*[np.argsort(order)] * 2)]
 
 
