@@ -59,7 +59,8 @@ class Flow(Coordinates):
     def __call__(self, path: np.ndarray, theta: np.ndarray, steps: np.ndarray) -> "Arrival":
         """θ is (unknown,), or (run, unknown) where the runs differ. Many fits start from one point, which is kept."""
         key = path.tobytes() + theta.tobytes() + steps.tobytes()
-        arrival = self._recent[key] = self._recent.pop(key, None) or self._arrival(path, theta, steps)
+        arrival = self._recent.pop(key) if key in self._recent else self._arrival(path, theta, steps)
+        self._recent[key] = arrival
         while len(self._recent) > min(_MOST_KEPT, _MOST_BYTES // arrival.nbytes):
             del self._recent[next(iter(self._recent))]
         return arrival
