@@ -203,3 +203,12 @@ def test_a_rate_that_may_be_as_small_as_its_range_allows_is_only_bounded():
     known = uq.Known(equations={"x": "leak - k*x"}, priors={"leak": dist.LogUniform(1e-5, 1e5)}, signs={"k": "+"})
     posterior = uq.fit(uq.Data(noisy(3 * np.exp(-0.5 * t), 0.002), t), known=known, **QUICK)
     assert says(posterior, "leak is only bounded on one side: leak <"), posterior.notes
+
+
+def test_the_equations_keep_a_sum_that_the_data_fix_though_its_parts_span_decades(from_draws):
+    part = np.exp(2.5 * np.random.default_rng(0).standard_normal(400))
+    model = uq.Model(uq.Data(np.arange(6.0), np.arange(6.0)), known=uq.Known(equations={"x": "a - b*x + c*t"}))
+    other = np.random.default_rng(1).exponential(size=400)
+    draws = {("x", "1"): part, ("x", "x"): other, ("x", "t"): 3 - part - other}
+    coefficients = from_draws(model, draws).equations.coefficients["x"]
+    assert coefficients.sum() == pytest.approx(3) and coefficients["1"] < np.quantile(part, 0.8) < part.mean()

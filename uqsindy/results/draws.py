@@ -11,6 +11,17 @@ def pooled(variable: xr.DataArray) -> np.ndarray:
     return variable.values.reshape(variable.shape[0] * variable.shape[1], *variable.shape[2:])
 
 
+def within_tails(values: np.ndarray) -> np.ndarray:
+    """The draws of (draw, unknown) that lie in the central 90% of every unknown whose tail drags its mean away.
+
+    Whole draws are dropped, so that the means keep the relations between unknowns, which medians would not.
+    """
+    low, first, third, high = np.quantile(values, [0.05, 0.25, 0.75, 0.95], axis=0)
+    dragged = (values.mean(axis=0) < first) | (values.mean(axis=0) > third)
+    kept = ~(dragged & ((values < low) | (values > high))).any(axis=1)
+    return kept if kept.any() else ~kept
+
+
 def take(sample: xr.Dataset, rows: np.ndarray) -> xr.Dataset:
     """The draws at these positions of the joined chains, along one dimension `draw`."""
     chain, draw = np.divmod(rows, sample.sizes["draw"])

@@ -19,7 +19,7 @@ from ..dynamics.equations import Equations
 from ..errors import DataError, ModelError
 from . import mixture, population, storage, tables
 from .display import figures, laws, printout, sections
-from .draws import Ranking, pooled, rank_models
+from .draws import Ranking, pooled, rank_models, within_tails
 from .forecasts.forecast import Forecast
 from .laws import Arrangement, fokker_planck
 from .modes import Modes
@@ -89,7 +89,7 @@ class Posterior:
     def equations(self) -> Equations:
         """The most probable model, with the means of the draws that hold exactly its terms, in their first mode.
 
-        Named unknowns with a prior of their own take their medians, since they may range over decades.
+        Draws far out in the tail of a named unknown that ranges over decades are left out, lest they rule the mean.
         """
         (xi, inner), basis = self._most_probable, self.model.basis
         if basis.noise_terms:
@@ -107,12 +107,10 @@ class Posterior:
     @property
     def _most_probable(self) -> tuple[np.ndarray, np.ndarray | None]:
         chosen = np.flatnonzero(self.ranking.rank_of_draw == 0)[self._modes.rows[0]]
+        for name in (name for name in ("shared_coefficient", "parameters") if name in self.sample):
+            chosen = chosen[within_tails(pooled(self.sample[name])[chosen])]
         xi = np.where(pooled(self.sample["included"])[chosen[0]], pooled(self.sample["xi"])[chosen].mean(axis=0), 0.0)
-        structure, named = self.model.structure, self.sample.indexes.get("shared", ())
-        for index in (i for i in structure.encoded_priors if structure.names[i] in named):
-            values = pooled(self.sample["shared_coefficient"].sel(shared=structure.names[index]))[chosen]
-            xi += (np.median(values) - values.mean()) * structure.matrix[:, index].reshape(xi.shape)
-        inner = np.median(pooled(self.sample["parameters"])[chosen], axis=0) if "parameters" in self.sample else None
+        inner = pooled(self.sample["parameters"])[chosen].mean(axis=0) if "parameters" in self.sample else None
         return xi, inner
 
     @property
