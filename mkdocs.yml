@@ -42,6 +42,7 @@ nav:
   - The method: method.md
   - Measured figures:
       - Posteriors: figures.md
+      - Stated models and machines: figures-experiments.md
       - Speed: figures-speed.md
       - SINDy and PDEs: figures-pde.md
   - Limits: limits.md
