@@ -46,7 +46,7 @@ class Sampler:
         """The parts of the posterior, the most probable first. Its facts and failure are those of the whole."""
         atlases = [self._prepared(accurate(rival.atlas, self.rng), rival.share > 0.6) for rival in rivals]
         if len(rivals) == 1:
-            part = self._solved(atlases[0], 1.0, True)
+            part = self._solved(atlases[0], 1.0, 1.0, True)
             facts = part.draws.facts | {"log_evidence": part.draws.facts["log_evidence"] + rivals[0].log_prior}
             return [part._replace(draws=replace(part.draws, facts=facts))]
         estimates = [weighted_draws(each, affordable(each, 1.5e5, 200, 20_000), self.rng).evidence for each in atlases]
@@ -55,7 +55,11 @@ class Sampler:
         chances = normalised(log_weights)
         kept = [i for i in np.argsort(-chances, kind="stable") if chances[i] > _LEAST_PROBABILITY]
         weights = chances[kept] / chances[kept].sum()
-        parts = [self._solved(atlases[i], weight, i == kept[0]) for i, weight in zip(kept, weights, strict=True)]
+        # The whole has the Monte Carlo variance Σ weight² / ESS. The leader's full ESS leaves the rest this much room.
+        shares = weights / (1 + weights[0])
+        parts = [
+            self._solved(atlases[i], w, share, i == kept[0]) for i, w, share in zip(kept, weights, shares, strict=True)
+        ]
 
         length = parts[0].draws.theta.shape[1]
         total = self.draws or (round(length / weights[0]) if self.method == "nuts" else length)
@@ -77,10 +81,10 @@ class Sampler:
         mend(atlas, self.rng)
         return atlas
 
-    def _solved(self, atlas: Atlas, weight: float, leads: bool) -> Part:
+    def _solved(self, atlas: Atlas, weight: float, share: float, leads: bool) -> Part:
         """Draws that the solver has not shaped, if its steps can be made fine enough."""
         for turn in range(1, _MOST_SOLVERS + 1):
-            draws = self._draw(atlas, weight, leads)
+            draws = self._draw(atlas, weight, 1.0 if leads else share, leads)
             error, finer = judge(atlas.density, *draws.pooled, caution=1 if leads else weight)
             if finer is None or turn == _MOST_SOLVERS or (draws.failure and error < TOLERANCE):
                 break
@@ -89,12 +93,12 @@ class Sampler:
                 self._prepared(atlas, leads)
         return Part(atlas.density, draws, error)
 
-    def _draw(self, atlas: Atlas, weight: float, leads: bool) -> Draws:
+    def _draw(self, atlas: Atlas, weight: float, share: float, leads: bool) -> Draws:
         """A part that does not lead needs only its share of the effective draws, and no guides."""
-        shape, share = (self.chains, self.draws or -(-RESAMPLED_DRAWS // self.chains)), 1 if leads else weight
+        shape = self.chains, self.draws or -(-RESAMPLED_DRAWS // self.chains)
         if self.method == "nuts":
             count = self.draws and max(int(np.ceil(weight * self.draws)), min(self.draws, _FEWEST_DRAWS))
             return sample(atlas, self.chains, count, self.rng, self.report, share)
         if leads and self.method == "svi":
             return Variational(atlas, self.guide).sample(shape, self.rng, self.report)
-        return importance_sample(atlas, shape, self.rng, share=share)
+        return importance_sample(atlas, shape, self.rng, share=1.0 if leads else weight)
