@@ -92,7 +92,8 @@ class Grid:
             for name in self.__dataclass_fields__
             if isinstance(value := getattr(self, name), np.ndarray)
         }
-        return replace(self, **by_node | {"run": run})
+        by_node["run"] = run
+        return replace(self, **by_node)
 
     @cached_property
     def measured(self) -> np.ndarray:
