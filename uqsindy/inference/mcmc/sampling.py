@@ -23,7 +23,7 @@ _FAIR_TRIAL, _HOPELESS = 0.25, 3.0
 _PATIENCE = 3e6
 _MOST_RESTARTS = 2
 # NUTS cannot leave a support, so among this many it is the last resort.
-_MANY_SUPPORTS = 20
+_MANY_SUPPORTS = 100
 # Jumps alone may do where a turn's tries are worth this many good draws. NUTS then needs only one turn in so many.
 _GOOD_TRIES, _NUTS_PERIOD = 4, 4
 # Long chains are thinned to at most this many draws each.
