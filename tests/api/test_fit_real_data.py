@@ -186,12 +186,12 @@ def test_error_bars_on_one_state_leave_the_others_sigma_to_infer():
     assert_holds(sigma.sel(state="v"), 0.05)
 
 
-def test_a_product_known_to_start_at_zero_is_not_given_log_normal_noise():
+def test_a_product_known_to_start_at_zero_may_have_log_normal_noise_unless_it_is_measured_there():
     amount = (1 - np.exp(-T)) * np.random.default_rng(0).lognormal(0, 0.03, 100)
     data, known = uq.Data(np.where(T > 0, amount, np.nan), T), uq.Known(x0={"x": 0})
-    assert_recovers(fit(data, uq.Polynomial(1), known=known), {"x": {"1": 1, "x": -1}})
+    assert_recovers(fit(data, uq.Polynomial(1), known=known, noise="lognormal"), {"x": {"1": 1, "x": -1}})
     with pytest.raises(uq.ModelError, match="starts at or below 0"):
-        fit(data, known=known, noise="lognormal")
+        fit(uq.Data(amount + 0.01, T), known=known, noise="lognormal")
 
 
 def test_a_second_order_prior_and_weak_forecast_refer_to_the_acceleration():
