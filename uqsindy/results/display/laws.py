@@ -35,7 +35,8 @@ def plot_diffusion(posterior: Posterior, prob: float = 0.9, *, axes: Any = None)
     for i in np.flatnonzero(basis.allowed[-basis.noise_terms :].any(axis=0)):
         x = np.tile(np.median(states, axis=0), (_POINTS, 1, 1))
         ends = np.quantile(states[:, i], _SHOWN)
-        x[:, 0, i] = np.linspace(*ends + model.scales.spread[i] * np.array([-2, 2]) * (ends[0] == ends[1]), _POINTS)
+        low, high = ends + model.scales.spread[i] * np.array([-2, 2]) * (ends[0] == ends[1])
+        x[:, 0, i] = np.linspace(low, high, _POINTS)
         curves = (basis.design(x, *held) * xi[..., i]).sum(axis=-1), basis.variance(x, *held, xi)[..., i]
         bands = (np.quantile(each, [(1 - prob) / 2, 0.5, (1 + prob) / 2], axis=1) for each in curves)
         laws.append(Law(basis.states[i], x[:, 0, i], *bands))
