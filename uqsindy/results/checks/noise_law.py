@@ -19,7 +19,7 @@ _CLIP = 5.0  # Standard deviations.
 def noise_law(fit: FitRecord) -> Iterator[Finding]:
     if not fit.model.basis.noise_terms:
         return
-    uneven, heavy, worst = [], {}, 0.0
+    uneven, heavy, worst = list[str](), {}, 0.0
     for name, residuals in zip(fit.model.data.names, fit.residuals.T, strict=True):
         if rms(residuals) < 0.5:  # They are below the least noise that the model allows.
             continue
