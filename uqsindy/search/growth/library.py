@@ -19,6 +19,8 @@ from .trials import Trial, open_directions
 
 # The library grows once the added terms have these log odds between them, which is about a quarter.
 _WORTH_COMPILING = -1.0
+# In a record with fewer rows than this, a slight flaw in the error model can give a term a few nats. It needs more.
+_FEW_ROWS, _CLEAR = 50, 3.0
 # A missing term looks like correlated noise too, so beyond these log odds the whole fit is to judge between them.
 _MOST_HANDICAP = 10.0
 # What the rivals may add to the best trial's terms and inner unknowns, all of which every draw pays for.
@@ -44,7 +46,8 @@ def grow(shooting: Shooting, stages: list[Stage], keep_rivals: bool, handicap: f
     if (outcome := try_offers(shooting, stages, open_directions(model))) is None:
         return Growth("")
     offers, trials = _affordable(outcome.rivals if keep_rivals else outcome.rivals[:1])
-    if not offers or outcome.log_odds - min(handicap, _MOST_HANDICAP) < _WORTH_COMPILING:
+    needed = _CLEAR if len(shooting.grid.t) < _FEW_ROWS else _WORTH_COMPILING
+    if not offers or outcome.log_odds - min(handicap, _MOST_HANDICAP) < needed:
         return Growth(f"{_tried(outcome)} The evidence keeps none of them.")
     library = Grown(offers, _names_in_use(model))
     kept = ", ".join(map(name_of, library.added))
