@@ -51,7 +51,7 @@ def _process_error(fit: FitRecord) -> np.ndarray:
     )
 
 
-def random_walk(fit: FitRecord) -> Iterator[Finding]:
+def random_walk(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
     """A random walk always seems to be drawn back towards its mean, by up to several standard errors."""
     if not fit.model.process_noise or fit.empty or _process_error(fit).max() < _DOMINANT_ERROR:
         return
@@ -60,7 +60,10 @@ def random_walk(fit: FitRecord) -> Iterator[Finding]:
     likely = fit.inclusion.ravel()[free] > 0.5
     if (likely & (abs(draws.mean(axis=0)) > 5 * draws.std(axis=0)).filled(False)).any():
         return
-    if _gain_from_terms(fit) < _CLEAR_GAIN:
+    # The fit's evidence holds the prior probability of its error model, so the random walk's must hold it too.
+    own = ErrorModel.of(fit.model.choices)
+    log_priors = [each.log_prior for each in settled.rivals if ErrorModel.of(each.atlas.density.model.choices) == own]
+    if _gain_from_terms(fit) - max(log_priors, default=0.0) < _CLEAR_GAIN:
         yield Finding(
             f"These data cannot be told from {'noise' if fit.model.basis.step else 'a random walk'}: "
             "process noise does most of the moving, and the terms "

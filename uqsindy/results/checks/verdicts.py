@@ -34,7 +34,7 @@ def verdicts(
         findings = [
             *faults,
             *findings,
-            *([] if faulty else [*random_walk(fit), *misfit(fit, settled)]),
+            *([] if faulty else [*random_walk(fit, settled), *misfit(fit, settled)]),
             *noise_law(fit),
             *likelihood(fit, settled, solver_error),
             *sparse(fit),
