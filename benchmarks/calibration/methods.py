@@ -33,7 +33,7 @@ from uqsindy.inference.mcmc.nuts import Nuts
 from uqsindy.inference.mcmc.sampling import sample
 from uqsindy.inference.settle import settle
 from uqsindy.inference.variational.svi import GUIDES, Variational
-from uqsindy.results.inference_data import inference_data
+from uqsindy.results.groups.inference_data import inference_data
 
 PROBLEMS = {
     "lynx-hare": (uq.datasets.lynx_hare, 2, "lognormal"),

@@ -10,8 +10,7 @@ import time
 import numpy as np
 
 import uqsindy as uq
-
-from ..trials import arguments
+from benchmarks.trials import arguments
 
 if __name__ == "__main__":
     args = arguments(__doc__, folder=True, degree=3, method="nuts", noise="auto")

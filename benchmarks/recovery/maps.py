@@ -10,8 +10,7 @@ import pandas as pd
 import pysindy
 
 import uqsindy as uq
-
-from ..trials import arguments, scored_fit, show, sweep, terms_of
+from benchmarks.trials import arguments, scored_fit, show, sweep, terms_of
 
 STEPS, TRANSIENT = 400, 500
 SETTINGS = [(threshold, ridge) for threshold in np.geomspace(0.003, 3, 31) for ridge in (0, 0.05)]

@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 
 import uqsindy as uq
-
-from ..trials import arguments, scored_fit, show, sweep, terms_of
+from benchmarks.trials import arguments, scored_fit, show, sweep, terms_of
 
 STEP, SUBSTEPS = 0.04, 100
 DRIFT, DIFFUSION = {"x": 1, "x**3": -1}, {"1": 1, "x**2": 1}

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from scipy.integrate import quad
 
 import uqsindy as uq
+from uqsindy.dynamics.forcing.delays import History
+from uqsindy.dynamics.forcing.signals import Signal, bezier
 from uqsindy.dynamics.ode.cells import Forcing
-from uqsindy.dynamics.ode.delays import History
-from uqsindy.dynamics.ode.signals import Signal, bezier
 from uqsindy.dynamics.ode.simulate import simulate
 from uqsindy.dynamics.ode.spans import Span
 from uqsindy.library.basis import resolve

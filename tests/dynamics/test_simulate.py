@@ -9,9 +9,9 @@ from scipy.integrate import solve_ivp
 
 import uqsindy as uq
 from uqsindy.dynamics.failures import out_of_steps
+from uqsindy.dynamics.forcing.signals import Signal
 from uqsindy.dynamics.ode import adaptive
 from uqsindy.dynamics.ode.cells import Forcing
-from uqsindy.dynamics.ode.signals import Signal
 from uqsindy.dynamics.ode.simulate import simulate
 from uqsindy.library.basis import resolve
 

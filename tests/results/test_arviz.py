@@ -98,7 +98,7 @@ def test_leave_one_out_agrees_with_refitting_a_line():
 
 @pytest.mark.parametrize("budget", [1e9, 0], ids=["every draw", "a few draws"])
 def test_leave_one_out_under_process_noise_is_that_of_the_gaussian_process(walk, monkeypatch, budget):
-    monkeypatch.setattr("uqsindy.results.leave_out._MICROSECONDS", budget)
+    monkeypatch.setattr("uqsindy.results.groups.leave_out._MICROSECONDS", budget)
     posterior = uq.fit(
         walk, uq.Terms(["x"]), noise="normal", process_noise="infer", noise_correlation=0, method="gaussian"
     )
@@ -121,8 +121,8 @@ def test_leave_one_out_under_process_noise_is_that_of_the_gaussian_process(walk,
 
 
 def test_a_long_record_keeps_every_draw_of_the_log_likelihood(decay_data, quick, decay_fit, monkeypatch):
-    monkeypatch.setattr("uqsindy.results.inference_data._MOST_REPLICATES", 10_000)
-    monkeypatch.setattr("uqsindy.results.inference_data._MOST_LIKELIHOOD_TERMS", 15)
+    monkeypatch.setattr("uqsindy.results.groups.inference_data._MOST_REPLICATES", 10_000)
+    monkeypatch.setattr("uqsindy.results.groups.inference_data._MOST_LIKELIHOOD_TERMS", 15)
     idata, whole = uq.fit(decay_data(), **quick).idata, decay_fit.idata["log_likelihood"]["y"].values
     assert idata["posterior_predictive"].sizes["draw"] < 100
     np.testing.assert_allclose(idata["log_likelihood"]["y"], whole[..., ::2] + whole[..., 1::2])

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import uqsindy as uq
 from uqsindy.library import distributions
-from uqsindy.results.prior_draws import Law, log_prior, sample_prior
+from uqsindy.results.groups.prior_draws import Law, log_prior, sample_prior
 
 ARGUMENTS = {"low": 0.4, "high": 3.0, "loc": 0.7, "scale": 1.3, "base_dist": {"family": "Normal", "loc": 1, "scale": 2}}
 

@@ -19,8 +19,8 @@ from ..model.model import Model
 from ..model.statement import takes_statements
 from ..numerics.threads import one_thread
 from ..results.checks.verdicts import verdicts
-from ..results.filtered import filtered_states
-from ..results.inference_data import inference_data
+from ..results.groups.filtered import filtered_states
+from ..results.groups.inference_data import inference_data
 from ..results.mixture import mixed
 from ..results.modes import mode_notes
 from ..results.posterior import Posterior

@@ -18,7 +18,7 @@ def load(path: str | os.PathLike) -> Posterior | NeuralFit:
         return NeuralFit.restored(idata, record)
     if record["format"] == storage.FORMAT:
         return restored(idata, record)
-    from ..results.inference_data import upgraded
+    from ..results.groups.inference_data import upgraded
     from ..results.migration import from_format_1
 
     posterior = restored(idata, from_format_1(record))

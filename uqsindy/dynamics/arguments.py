@@ -12,7 +12,7 @@ from ..data.names import listed, position
 from ..data.runs import Data, Run
 from ..errors import DataError, ModelError
 from ..library.basis import Basis
-from .ode.signals import Signal
+from .forcing.signals import Signal
 
 _FUNCTION_SAMPLES = 4001
 

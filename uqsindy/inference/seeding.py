@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..model.model import Model
-from ..search.noise_fit import NoiseFit
+from ..search.errors.noise_fit import NoiseFit
 from ..search.population import typical
 from ..search.smoother import Estimate
 from .charts.atlas import Atlas

@@ -15,13 +15,13 @@ from ..numerics.algebra import normalised
 from ..regression.ode.starts import starting_guesses
 from ..search.coordinates import Guess
 from ..search.descent import Stage, close, excerpt, over_whole_record, search
+from ..search.errors.noise_fit import NoiseFit
+from ..search.errors.screening import Screened, fit_background, screen
+from ..search.errors.smooth_errors import floor_for_smooth_errors
 from ..search.growth.library import Growth, grow
-from ..search.noise_fit import NoiseFit
 from ..search.population import SHARES, typical
 from ..search.rescaling import widening, with_laplace_scale
-from ..search.screening import Screened, fit_background, screen
 from ..search.shooting import Shooting
-from ..search.smooth_errors import floor_for_smooth_errors
 from .charts.atlas import Atlas
 from .density import Density
 from .noise_laws import Start, charted_from, first_atlas

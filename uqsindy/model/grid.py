@@ -9,10 +9,10 @@ import numpy as np
 
 from ..data.runs import Data, Run
 from ..dynamics.arguments import input_signals, recorded_inputs
+from ..dynamics.forcing.delays import History
+from ..dynamics.forcing.events import event_times, jumps
+from ..dynamics.forcing.signals import Signal, bezier
 from ..dynamics.ode.cells import Forcing
-from ..dynamics.ode.delays import History
-from ..dynamics.ode.events import event_times, jumps
-from ..dynamics.ode.signals import Signal, bezier
 from ..dynamics.ode.spans import Inputs, Jump, Span
 from ..library.basis import Basis
 from ..library.expressions import Call, name_of, nodes_in

@@ -13,7 +13,7 @@ import optimistix
 from jax import lax
 
 from ...numerics.fusion import COMPILER_OPTIONS, Turns, fused, fusing
-from .signals import bezier
+from ..forcing.signals import bezier
 from .solvers import UnrolledTsit5
 from .switches import sticking, switched_rate
 

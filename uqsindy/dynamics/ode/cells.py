@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...library.known.windows import snapped
-from .delays import History
-from .signals import ROUNDING, Signal, control_points
+from ..forcing.delays import History
+from ..forcing.signals import ROUNDING, Signal, control_points
 
 # Draws differ in their delays. A delayed input's breaks get a node at each of this many quantiles of them.
 _LAG_QUANTILES = 9

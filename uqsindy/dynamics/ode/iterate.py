@@ -13,10 +13,10 @@ from ...library.known.windows import snapped
 from ...library.maps import MOST_STEPS, SLACK, every_step
 from ...numerics.devices import simulating
 from ...numerics.fusion import COMPILER_OPTIONS
+from ..forcing.delays import History
+from ..forcing.signals import control_points
 from .cells import Cells, Forcing
-from .delays import History
 from .scales import Systems
-from .signals import control_points
 from .spans import Inputs, Jump, Span
 from .transitions import Transition
 

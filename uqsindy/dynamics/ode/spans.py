@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .delays import History
-from .signals import bezier
+from ..forcing.delays import History
+from ..forcing.signals import bezier
 
 
 class Jump(NamedTuple):

@@ -13,7 +13,7 @@ from scipy.special import erfc, log_ndtr, ndtri
 
 from ...library.expressions import symbols_in
 from ...model.priors.sites import Site
-from ..prior_draws import Law
+from ..groups.prior_draws import Law
 from .dependence import dependent_sets
 from .finding import Finding, listed
 from .record import FitRecord

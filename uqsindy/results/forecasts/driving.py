@@ -18,8 +18,8 @@ from ...dynamics.arguments import (
     output_times,
     recorded_inputs,
 )
+from ...dynamics.forcing.signals import Signal
 from ...dynamics.ode.cells import Forcing
-from ...dynamics.ode.signals import Signal
 
 if TYPE_CHECKING:
     from ...model.model import Model

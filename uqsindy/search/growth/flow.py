@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...dynamics.forcing.signals import bezier
 from ...dynamics.ode.moments import EMPTY
-from ...dynamics.ode.signals import bezier
 from ...library.offers import Offer
 from ...model.grid import Grid
 from ...model.observations import Measurements

@@ -6,10 +6,10 @@ wiggles.
 
 import numpy as np
 
-from ..numerics.noise import roughness
-from .descent import Stage
-from .rescaling import effects
-from .shooting import Shooting
+from ...numerics.noise import roughness
+from ..descent import Stage
+from ..rescaling import effects
+from ..shooting import Shooting
 
 # As shares of a column's spread: the largest error that counts as small (and term, of its rate), and the highest floor.
 _SMALL, _HIGHEST_FLOOR = 0.02, 0.1

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..model.error_models import ErrorModel
+from ...model.error_models import ErrorModel
+from ..descent import CLOSED_RATIO, Stage, improve
+from ..population import Differences, differences
+from ..shooting import Level, Shooting
+from ..smoother import Estimate, Smoother
+from ..subsets import LinearEvidence
 from .correlated import with_correlation
-from .descent import CLOSED_RATIO, Stage, improve
-from .population import Differences, differences
-from .shooting import Level, Shooting
-from .smoother import Estimate, Smoother
-from .subsets import LinearEvidence
 
 _QUANTITIES = "sigma", "process_noise", "correlation_time", "white_ratio"
 # A scale is probed this far to each side and moved this far at most, in sds of its prior.

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.choices import resolution
-from ..model.error_models import ErrorModel
-from ..model.families import FAMILIES
-from ..model.scales import rms
-from ..numerics.algebra import log_sum_exp
-from .descent import Stage
+from ...model.choices import resolution
+from ...model.error_models import ErrorModel
+from ...model.families import FAMILIES
+from ...model.scales import rms
+from ...numerics.algebra import log_sum_exp
+from ..descent import Stage
+from ..shooting import Shooting
 from .noise_fit import NoiseFit
-from .shooting import Shooting
 
 # A rival that trails by this many nats is not worth more work.
 _REACH = 6.0

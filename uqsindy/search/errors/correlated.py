@@ -6,9 +6,9 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from ..model.observations import Measurements, Observation
-from .flow import Arrival, Flow
-from .smoother import Anchors, Smoother
+from ...model.observations import Measurements, Observation
+from ..flow import Arrival, Flow
+from ..smoother import Anchors, Smoother
 
 # Readings at one time share their lasting noise, but for this much.
 _LEAST_RENEWAL = 1e-3

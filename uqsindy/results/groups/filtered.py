@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from ..inference.density import Density
-from ..inference.draws import Draws
-from ..model.state_space import Filtered
-from .draws import evenly_spaced
-from .forecasts.measuring import Lasting, add_noise
+from ...inference.density import Density
+from ...inference.draws import Draws
+from ...model.state_space import Filtered
+from ..draws import evenly_spaced
+from ..forecasts.measuring import Lasting, add_noise
 
 _MOST_VALUES = 200_000
 _DRAWS = 40, 400  # The fewest and the most. The more rows a record has, the less each one's band can be seen.

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..model.priors.sites import Site
-from ..model.priors.slabs import normal_mixture
-from ..model.priors.switches import SwitchPrior
-from ..model.priors.unknowns import Unknowns
+from ...model.priors.sites import Site
+from ...model.priors.slabs import normal_mixture
+from ...model.priors.switches import SwitchPrior
+from ...model.priors.unknowns import Unknowns
 
 # Each NumPyro family that may serve as a prior, as the name of a SciPy family and its arguments.
 _IN_SCIPY: dict[str, Callable[..., tuple]] = {

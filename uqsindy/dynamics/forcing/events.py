@@ -7,8 +7,8 @@ from ...errors import DataError
 from ...library.basis import Basis
 from ...library.known.windows import openings, snapped
 from ..arguments import dose_table
+from ..ode.spans import Jump
 from .signals import ROUNDING
-from .spans import Jump
 
 
 def event_times(run: Run, basis: Basis) -> np.ndarray:

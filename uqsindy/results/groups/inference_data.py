@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data.runs import Data
-from ..inference.density import Density
-from ..inference.draws import Draws
-from ..model.model import Model
-from ..model.observations import Direct
-from ..model.scales import rough_states
-from ..model.state_space import Filtered
-from . import population
+from ...data.runs import Data
+from ...inference.density import Density
+from ...inference.draws import Draws
+from ...model.model import Model
+from ...model.observations import Direct
+from ...model.scales import rough_states
+from ...model.state_space import Filtered
+from .. import population
+from ..tables import declared_terms
 from .leave_out import leave_one_out
 from .prior_draws import log_prior, sample_prior
-from .tables import declared_terms
 
 PRIOR_DRAWS = 2000
 # A long record keeps replicates for fewer draws. Its log likelihood has to keep them all, since ArviZ pairs it

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..inference.density import Density
-from .draws import evenly_spaced
+from ...inference.density import Density
+from ..draws import evenly_spaced
 
 # Readings this many rows apart are left out together. Where the filter remembers that far back, each reading
 # weighs so little that the others' absence hardly shows.

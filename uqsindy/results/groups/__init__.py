@@ -1,0 +1,1 @@
+"""The groups of an InferenceData, each meaning what ArviZ takes it to mean."""

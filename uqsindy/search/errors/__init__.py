@@ -1,0 +1,1 @@
+"""Screen the error models by their evidence along the search's path."""
