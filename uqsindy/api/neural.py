@@ -60,7 +60,8 @@ def fit_neural(
     in_full = partial(run, method=method, guide=guide, draws=draws)
     with ignoring(ConvergenceWarning):  # Only the fit that is kept should warn.
         if chances[0] < _SURELY_SHUT:
-            kept, alone = in_full(screening.open_model()), run(model, method="gaussian")
+            alone = run(model, method="gaussian")
+            kept = in_full(screening.open_model(beside=alone.model))
             chances = screening.chances(kept.idata.attrs["log_evidence"] - alone.idata.attrs["log_evidence"])
         if chances[0] >= 0.5:
             kept = alone = in_full(model)

@@ -6,6 +6,7 @@ comparison, so a gate opens only for what none of them can supply.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ..inference.settle import searched
 from ..model.model import Model
 from ..model.scales import rough_states
 from ..numerics.algebra import log_det, log_sum_exp, normalised, triangle
+from ..search.coordinates import Guess
 from .network import Layer, Units, Visits, of_unit_size, with_network
 from .result import Gates
 
@@ -56,10 +58,17 @@ class Screening(NamedTuple):
     def best_open(self) -> Pattern:
         return max(self.patterns[1:], key=lambda pattern: pattern.evidence + pattern.log_weight)
 
-    def open_model(self) -> Model:
-        """The library plus g, for the best pattern that has an open gate."""
+    def open_model(self, beside: Model) -> Model:
+        """The library plus g, for the best pattern that has an open gate.
+
+        g can only leave less unexplained, so it is spared the kinds of error that the library alone, fitted `beside`
+        it, does without. Each would cost a filter over all the weights.
+        """
+        statement = self.model.statement
+        if not (beside.process_noise or beside.choices.correlated):
+            statement = replace(statement, process_noise="off", noise_correlation="off")
         groups = [Units([equation], gate.sd) for equation, gate in self.best_open.gates.items()]
-        return with_network(self.model, self.layer, self.visits, groups)
+        return with_network(self.model._copy(statement=statement), self.layer, self.visits, groups)
 
     def chances(self, gain: float | None = None) -> np.ndarray:
         """Each pattern's probability. `gain` is any measured log Bayes factor for `open_model`."""
@@ -91,7 +100,7 @@ def screen(model: Model, layer: Layer, equations: Sequence[int]) -> Screening:
     relative = np.where(layer.steep, _SEARCH_ROUGHNESS, 1.0)
     searched_sd = of_unit_size(model, layer, rough, Units(equations, relative))
     whole = with_network(model, layer, rough, [Units(equations, searched_sd)])
-    fit = searched(whole, open_ended=True).screened[0].fit
+    fit = searched(whole, True, _library_fit(model, whole)).screened[0].fit
     shooting, (level, (estimate, *_)) = fit.shooting, fit.stage
     system = fit.linearised().system
 
@@ -106,6 +115,16 @@ def screen(model: Model, layer: Layer, equations: Sequence[int]) -> Screening:
     settings = {equation: _settings(model, layer, visits, equation) for equation in equations}
     patterns = weigh_patterns(system[:, :-1][:, ~is_weight], columns, system[:, -1], settings)
     return Screening(model._copy(choices=shooting.model.choices), layer, visits, patterns)
+
+
+def _library_fit(model: Model, whole: Model) -> list[Guess]:
+    """The library's own best fit with g = 0, if it leaves only white noise. A search with the weights can miss it."""
+    fit = searched(model, open_ended=True).screened[0].fit
+    if any(fit.error_model.kind) or not model.statement.allows_process_noise:
+        return []
+    level, shooting = fit.stage.level, fit.shooting
+    xi, inner = shooting.xi(level, fit.best), shooting.flow(level.stiff).law(fit.best.theta)[0][1]
+    return [Guess(np.pad(xi, ((0, len(whole.basis.names) - len(xi)), (0, 0))), np.asarray(inner))]
 
 
 def _settings(model: Model, layer: Layer, visits: Visits, equation: int) -> list[Setting]:
