@@ -88,6 +88,13 @@ class Chart(NamedTuple):
         return theta, log_weight + _log_window(xp, theta[..., :shared] @ self.cuts[:, :-1].T - self.cuts[:, -1])
 
 
+def padded_cuts(cuts: np.ndarray) -> np.ndarray:
+    """A piece's windows, and open ones to make up the count."""
+    padded = np.zeros((MOST_CUTS, cuts.shape[1]))
+    padded[:, -1], padded[: len(cuts)] = -10, cuts
+    return padded
+
+
 def _log_window(xp: Any, inside: Any) -> Any:
     """Σ log w for a cheap w close to the normal Φ. It has w(a) + w(-a) = 1, so opposite windows lose nothing."""
     return -xp.logaddexp(0, -inside * (1.5976 + 0.070566 * inside**2)).sum(axis=-1)

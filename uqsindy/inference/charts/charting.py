@@ -7,7 +7,7 @@ import numpy as np
 from ...model.priors.positions import Positions
 from ...numerics.algebra import triangle
 from ..density import Density
-from .chart import MOST_CUTS, Chart
+from .chart import Chart, padded_cuts
 from .funnels import Funnel, curve_through, has_knots, hinges, knotted_skew_for, no_curves, no_skew, skew_for
 from .laplace import Mode
 from .linearisation import Linearisation
@@ -142,8 +142,6 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         if not positions.has_noise_law:  # There the kicks give way, and the rows' variance stays as it is.
             stretch[:, :scales] += _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
 
-    cuts = np.zeros((MOST_CUTS, shared + 1))
-    cuts[:, -1], cuts[: len(mode.cuts)] = -10, mode.cuts
     log_det = np.linalg.slogdet(frame)[1] + np.linalg.slogdet(mode.local.frame)[1].sum()
     local = mode.theta[positions.local].ravel(), slope, mode.local.frame, np.argsort(positions.local.ravel())
     signed, fold, wall = _walls(positions, frame, absent)
@@ -158,7 +156,7 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         signed,
         fold,
         wall,
-        cuts,
+        padded_cuts(mode.cuts),
         1.0 * mode.switches,
         np.array(log_det),
         mode.local.pooling,

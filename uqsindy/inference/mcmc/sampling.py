@@ -9,6 +9,7 @@ import numpy as np
 
 from ...numerics.threads import usable_cores
 from ..charts.atlas import Atlas
+from ..charts.moments import by_moments, suits_moments
 from ..draws import Draws
 from ..importance import affordable, weighted_draws
 from .chain import Chain, needs_sweeps, tries_for
@@ -16,9 +17,9 @@ from .diagnostics import LEAST_ESS, MOST_DIVERGENT, WORST_RHAT, Diagnostics
 from .nuts import Nuts
 
 # The most work, in microseconds by count, or in evaluations of the density if those take longer.
-_MOST_WORK, _MOST_EVALUATIONS = 4e7, 60_000
+_MOST_WORK, _MOST_EVALUATIONS = 8e7, 60_000
 # Chains give up once they have had this share of it, if they would need so many times all of it.
-_FAIR_TRIAL, _HOPELESS = 0.25, 3.0
+_FAIR_TRIAL, _HOPELESS = 0.15, 2.0
 # NUTS takes about this many microseconds to compile, so jumps alone may take as long.
 _PATIENCE = 3e6
 _MOST_RESTARTS = 2
@@ -126,6 +127,10 @@ class _Chains(AbstractContextManager):
         NUTS now joins, except that among many supports better charts get a try first.
         """
         atlas, self.restarts = self._atlas, self.restarts + 1
+        if suits_moments(atlas):
+            self._atlas = by_moments(atlas, record["theta"])
+            self._start(with_nuts=True)
+            return
         with_nuts = self.restarts > 1 or len(atlas.supports) < _MANY_SUPPORTS or not jumps_suffice(atlas)
         if with_nuts:
             Nuts(atlas.density, atlas.pieces[0].chart)  # It compiles meanwhile.

@@ -63,7 +63,7 @@ def random_walk(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
     # The fit's evidence holds the prior probability of its error model, so the random walk's must hold it too.
     own = ErrorModel.of(fit.model.choices)
     log_priors = [each.log_prior for each in settled.rivals if ErrorModel.of(each.atlas.density.model.choices) == own]
-    if _gain_from_terms(fit) - max(log_priors, default=0.0) < _CLEAR_GAIN:
+    if _gain_from_terms(fit, max(log_priors, default=0.0)) < _CLEAR_GAIN:
         yield Finding(
             f"These data cannot be told from {'noise' if fit.model.basis.step else 'a random walk'}: "
             "process noise does most of the moving, and the terms "
@@ -77,17 +77,19 @@ def _is_drift(fit: FitRecord) -> np.ndarray:
     return np.arange(fit.xi.size) < fit.xi[fit.drift].size
 
 
-def _gain_from_terms(fit: FitRecord) -> float:
-    """The log Bayes factor against leaving out every optional term. Without switches it is unknown, and 0."""
+def _gain_from_terms(fit: FitRecord, log_prior: float) -> float:
+    """The log Bayes factor against leaving out every optional term. `log_prior` is that of the error model."""
     prior = fit.positions.slab_prior
     kicks = fit.model.structure.matrix[~_is_drift(fit)][:, fit.model.coefficient_prior.order].any(axis=0)
     if ((bare := prior.probability == 1) | kicks).all():
         return np.inf
-    if not fit.positions.has_switches:
-        return 0.0
+    if not fit.positions.has_switches:  # The Savage-Dickey ratio, with the prior and the posterior taken as normal.
+        draws = fit.theta[:, fit.positions.roles["slab"][~(bare | kicks)]]
+        mean, covariance = draws.mean(axis=0), np.atleast_2d(np.cov(draws.T))
+        return float(mean @ np.linalg.pinv(covariance) @ mean + np.linalg.slogdet(covariance)[1]) / 2
     bare = bare | (kicks & (fit.switches.mean(axis=0) > 0.5))
     found = fit_mode(fit.density, np.median(fit.theta, axis=0), bare, iterations=30)
-    return np.inf if found is None else fit.log_evidence - found[0].evidence + prior.log_prob(bare)
+    return np.inf if found is None else fit.log_evidence - log_prior - found[0].evidence + prior.log_prob(bare)
 
 
 def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
