@@ -18,7 +18,7 @@ from uqsindy.library.expressions import FUNCTIONS
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-IN_TERMS = {*FUNCTIONS, "integral", "min", "max", *"fguv"}  # These are written inside terms, and are not Python.
+IN_TERMS = {*FUNCTIONS, "integral", "min", "max", "g2", *"fguv"}  # These are written inside terms, and are not Python.
 
 
 def code_of(path):

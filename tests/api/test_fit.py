@@ -166,7 +166,7 @@ GOOD = uq.Data({"hare": 9 - T, "lynx": T % 3}, T + 1900, time_name="Year")
         ({"noise": "gaussian"}, uq.ModelError, "'normal'"),
         ({"method": "mcmc"}, uq.ModelError, "'nuts'"),
         ({"guide": "flow"}, uq.ModelError, 'method="svi"'),
-        ({"draws": 0}, uq.ModelError, "at least 1"),
+        ({"draws": 0}, uq.ModelError, "whole number from 1"),
         ({"draws": 10**7}, uq.ModelError, "limit"),
         ({"prior": "laplace"}, uq.ModelError, "not a prior"),
         ({"prior": uq.Laplace({"hare": {"wolf": 1}})}, uq.ModelError, "no term 'wolf'"),

@@ -109,7 +109,7 @@ def test_many_runs_under_process_noise_and_a_continuous_prior():
         x.append(np.exp(-0.2) * x[-1] + 0.1 * np.sqrt(-np.expm1(-0.4) / 1.6) * rng.standard_normal(30))
     data = uq.Data(list(np.transpose(x) + rng.normal(0, 0.06, (30, 10))), [t] * 30, names=["x"])
     options = {"prior": uq.Laplace(), "noise": "normal", "process_noise": "infer", "method": "svi"}
-    posterior = uq.fit(data, uq.Terms(["x"]), **options)
+    posterior = uq.fit(data, uq.Terms(["x"]), noise_correlation=0, **options)
     assert posterior.reliable
     for name, truth in ("xi", -0.8), ("process_noise", 0.1), ("sigma", 0.06):
         draws = posterior.idata["posterior"][name]

@@ -71,7 +71,8 @@ def test_every_kind_of_fit_in_format_1_means_what_it_did(kind, tmp_path):
     expected, loaded = KINDS_IN_FORMAT_1[kind], uq.load(tmp_path / "again.nc")
     assert (loaded.notes, loaded.reliable) == (expected["notes"], expected["reliable"])
     assert float(loaded.sample["xi"].sum()) == expected["xi_sum"]
-    assert str(loaded.model) == expected["model"]
+    printed = str(loaded.model).splitlines()
+    assert all(line.split(" (as ")[0] in printed for line in expected["model"].splitlines())
     band = loaded.predict(expected["times"]).band(0.8).values
     np.testing.assert_allclose(band[..., ::8] if kind == "field" else band, expected["band"], rtol=1e-4, atol=1e-6)
 

@@ -8,6 +8,8 @@ from .runs import Data
 # As shares of a turn: how far noise may carry a value beyond the turn's ends, and how much the steps of a smooth
 # record may change from one to the next. White noise on a circle has 0.4.
 _OVERSHOOT, _SMOOTH = 0.1, 0.12
+# A step of little over half a turn is as likely a quick swing one way as a wrap the other.
+_CLEAR_CROSSING = 2 / 3
 
 
 def refuse_wrapped_angles(data: Data) -> None:
@@ -42,5 +44,7 @@ def _wraps(series: list[np.ndarray], turn: float) -> str:
     # A quick swing across the range is no wrap: unwrapped, it leaves a kink that the rest of the record lacks.
     if np.median(bends[jumps]) > 3 * np.quantile(bends[~jumps], 0.9) + 1e-3 or bends[jumps].max() > 3 * _SMOOTH:
         return ""
-    count = sum(int((np.abs(each) > 0.5).sum()) for each in steps)
-    return "once" if count == 1 else f"{count} times"
+    crossings = np.concatenate([np.abs(each[np.abs(each) > 0.5]) for each in steps])
+    if crossings.max() < _CLEAR_CROSSING:
+        return ""
+    return "once" if len(crossings) == 1 else f"{len(crossings)} times"

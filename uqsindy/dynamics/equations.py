@@ -103,7 +103,7 @@ class Equations:
                 raise ModelError("A field takes no doses. Leave doses= out, or give a source as an input field.")
             return simulate_equations(self.basis, self.xi, t, x0, inputs, field=self.data, **options)
         origin, between = getattr(self.data, "time_origin", None), getattr(self.data, "between", {})
-        t, start = output_times(elapsed(t, origin, "t")), start_state(self.basis, x0)
+        t, start = output_times(elapsed(t, origin, "t").reshape(np.shape(t))), start_state(self.basis, x0)
         given = self._fitted_inputs() if inputs is None else on_clock(inputs, origin)
         schedule = dose_table(self.basis, new_doses(doses, self.data, t.min()))
 

@@ -154,7 +154,7 @@ def _first_measurements(model: Model, sigma: np.ndarray, rng: np.random.Generato
 def _measurement_groups(density: Density, draws: Draws, among: int, rng: np.random.Generator) -> dict[str, xr.Dataset]:
     model, data, (chains, count) = density.model, density.data, draws.theta.shape[:2]
     nodes, columns = np.nonzero(data.measured)
-    labels = {"obs_state": np.array(model.data.names)[columns]}
+    labels = {"obs_state": np.array(model.data.names if model.system is None else model.basis.states)[columns]}
     if model.system is None:
         runs = np.array([run.label for run in model.data.runs])
         labels |= {"obs_run": runs[model.grid.run[nodes]], "obs_time": model.grid.t[nodes]}
