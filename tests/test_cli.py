@@ -51,7 +51,7 @@ def test_a_file_states_what_is_known(folder, capsys):
 
 
 def test_an_example_needs_no_file(pelts_fit, capsys):
-    main(["fit", "--example", "lynx-hare", *QUICK, "--noise", "lognormal", "--quiet"])
+    main(["fit", "--example", "lynx-hare", *QUICK, "--degree", "2", "--noise", "lognormal", "--quiet"])
     assert capsys.readouterr() == (f"{pelts_fit}\n", "")
 
 

@@ -70,6 +70,8 @@ def affordable(atlas: Atlas, microseconds: float, least: int, most: int) -> int:
 
 def mend(atlas: Atlas, rng: np.random.Generator) -> None:
     """Cut off the tails in which heavy draws lie, where draws are cheap. A chart's few test draws seldom reach them."""
+    if atlas.positions.only_shrinks and atlas.pieces[0].chart.funnel is None:
+        return  # The tails lie along a thin, bent ridge, and flat cuts there make the charts worse.
     count = affordable(atlas, 2e4, 0, _SURVEY)
     for _ in range(round(_MOST_SURVEYS * atlas.effort) if count > _SURVEY / 4 else 0):
         pieces, survey = atlas.pieces, weighted_draws(atlas, count, rng)

@@ -217,7 +217,8 @@ class Atlas:
 
     def refine(self) -> None:
         """Split the pieces that waste the most draws, until importance sampling is efficient."""
-        for splits in range(most := max(min(self._budget, _MOST_SPLITS), 2)):
+        most = max(self._budget if self.positions.only_shrinks else min(self._budget, _MOST_SPLITS), 2)
+        for splits in range(most):
             pieces = [piece for piece in self.pieces if piece.splittable and piece.efficiency < _GOOD_EFFICIENCY]
             # The more has been spent, the less will do.
             enough = _GOOD_EFFICIENCY * (1 - splits / most) ** 4 + 0.05 * (splits > 0)

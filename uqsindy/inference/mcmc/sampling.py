@@ -54,6 +54,9 @@ def sample(
     first = -(-int(np.sqrt(share) * affordable(atlas, 4e5, 640, 1400)) // chains)
     first = goal = expected = min(first, draws or first)
     most_work = np.inf if draws else np.sqrt(share) * max(_MOST_WORK, _MOST_EVALUATIONS * atlas.density.cost)
+    most_work *= 2 if atlas.positions.only_shrinks else 1  # Along their ridge NUTS is slow, but gets there.
+    # One long stay at a heavy draw spoils the diagnostics for a while, so hope rests on the best that they have been.
+    least_needed = np.inf
     with _Chains(atlas, chains, rng, report) as walkers:
         while True:
             record = walkers.extend_to(goal, draws or expected, most_work)
@@ -65,6 +68,7 @@ def sample(
                 break
             expected = int(min(diagnostics.shortfall(share), 1e3) * done)
             more_work = (expected / done - 1) * walkers.work
+            least_needed = min(least_needed, more_work + walkers.work)
             # Starting afresh costs a compilation, and the draws so far.
             slow = expected > draws if draws else more_work > walkers.work + _PATIENCE > 2 * _PATIENCE
             if slow and walkers.restarts < _MOST_RESTARTS and walkers.work < most_work / 2:
@@ -73,7 +77,7 @@ def sample(
                 goal = expected = first
                 continue
             spent = walkers.work / most_work
-            if spent >= 1 or (spent > _FAIR_TRIAL and more_work > _HOPELESS * most_work):
+            if spent >= 1 or (spent > _FAIR_TRIAL and least_needed > _HOPELESS * most_work):
                 break
             goal = draws or int(np.clip((done + expected) / 2, 1.2 * done + 1, 2 * done))
             expected = draws or max(min(expected, int(done / spent)), goal)

@@ -104,6 +104,11 @@ class Positions:
         return self.roles["slab"] if self.has_switches else np.zeros(0, int)
 
     @property
+    def only_shrinks(self) -> bool:
+        """Whether optional terms are shrunk and never switched off. They then leave one long, bent ridge."""
+        return not self.has_switches and bool((self.slab_prior.probability < 1).any())
+
+    @property
     def lead(self) -> int:
         """How many leading coordinates of a chart may bend and stretch the later ones."""
         always_present = int((self.slab_prior.probability == 1).sum())
