@@ -11,6 +11,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Tutorial: index.md
+  - Gallery: gallery.md
   - Fitting: fitting.md
   - Reading a result: results.md
   - Verdicts: verdicts.md
@@ -42,7 +43,7 @@ nav:
   - The method: method.md
   - Measured figures:
       - Posteriors: figures.md
-      - Stated models and machines: figures-experiments.md
+      - Stated models, populations and machines: figures-experiments.md
       - Speed: figures-speed.md
       - SINDy and PDEs: figures-pde.md
   - Limits: limits.md
