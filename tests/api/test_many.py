@@ -78,8 +78,12 @@ def test_ctrl_c_stops_the_running_jobs_and_starts_no_more(quick):
             stopped.append(True)
             raise
 
-    with pytest.raises(KeyboardInterrupt):
-        uq.fit_many([endless] * 6, workers=2, **quick)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            uq.fit_many([endless] * 6, workers=2, **quick)
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert len(started) == len(stopped) == 2
 
 

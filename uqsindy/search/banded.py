@@ -76,4 +76,4 @@ def eliminate(defects: Defects, precision: np.ndarray, pull: np.ndarray, rows: R
     held[..., -1] -= pull / np.sqrt(precision)
     slack[1:] -= back[1:] @ response[:-1]
     seen = [] if rows is None else [rows.design @ response - rows.target]
-    return Reduced([held, slack, *seen], response, float(np.log(factor[0]).sum()), ahead.any(axis=(1, 2)))
+    return Reduced([held, slack, *seen], response, float(np.log(factor[0]).sum()), np.asarray(ahead.any(axis=(1, 2))))

@@ -168,7 +168,7 @@ def _other_unknowns(posterior: Posterior) -> Section:
 
 def _inner_parameters(posterior: Posterior) -> Iterator[Row]:
     """Each over the draws in which it acts. In the others it only repeats its prior."""
-    basis, included = posterior.model.basis, posterior.sample["included"].values.any(axis=-1)
+    basis, included = posterior.model.basis, posterior.sample["included"].any("equation").values
     for (name,), values in scalars(posterior.sample, "parameters"):
         acts = included[..., [name in symbols_in(term) for term in basis.terms]].any(axis=-1)
         if acts.all() or any(name in symbols_in(each) for each in basis.observed.values()):
