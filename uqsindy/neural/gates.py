@@ -119,8 +119,10 @@ def screen(model: Model, layer: Layer, equations: Sequence[int]) -> Screening:
 
 def _library_fit(model: Model, whole: Model) -> list[Guess]:
     """The library's own best fit with g = 0, if it leaves only white noise. A search with the weights can miss it."""
+    if not model.statement.allows_process_noise:
+        return []
     fit = searched(model, open_ended=True).screened[0].fit
-    if any(fit.error_model.kind) or not model.statement.allows_process_noise:
+    if any(fit.error_model.kind):
         return []
     level, shooting = fit.stage.level, fit.shooting
     xi, inner = shooting.xi(level, fit.best), shooting.flow(level.stiff).law(fit.best.theta)[0][1]

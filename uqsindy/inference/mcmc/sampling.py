@@ -54,7 +54,7 @@ def sample(
     first = -(-int(np.sqrt(share) * affordable(atlas, 4e5, 640, 1400)) // chains)
     first = goal = expected = min(first, draws or first)
     most_work = np.inf if draws else np.sqrt(share) * max(_MOST_WORK, _MOST_EVALUATIONS * atlas.density.cost)
-    most_work *= 2 if atlas.positions.only_shrinks else 1  # Along their ridge NUTS is slow, but gets there.
+    most_work *= 2 if atlas.positions.only_shrinks else 1  # NUTS is slow along their long ridge.
     # One long stay at a heavy draw spoils the diagnostics for a while, so hope rests on the best that they have been.
     least_needed = np.inf
     with _Chains(atlas, chains, rng, report) as walkers:
