@@ -1,5 +1,6 @@
 """Many fits give what single fits give, and one failure loses no other."""
 
+import itertools
 import os
 import signal
 import threading
@@ -65,12 +66,12 @@ def test_a_warning_is_ignored_in_one_thread_only():
 
 
 def test_ctrl_c_stops_the_running_jobs_and_starts_no_more(quick):
-    together, main, started, stopped = threading.Barrier(2), threading.get_ident(), [], []
+    main, tickets, started, stopped = threading.get_ident(), itertools.count(1), [], []
 
     def endless():
-        started.append(True)
         try:
-            if together.wait() == 0:
+            started.append(True)
+            if next(tickets) == 2:
                 signal.pthread_kill(main, signal.SIGINT)
             for _ in range(3000):
                 time.sleep(0.01)

@@ -31,7 +31,10 @@ class InterruptibleThreads(ThreadPoolExecutor):
     """A pool that passes Ctrl-C on. If its block is left by an exception, each running job gets a KeyboardInterrupt."""
 
     def __init__(self, workers: int) -> None:
-        super().__init__(workers)
+        # Ctrl-C can land while the pool starts a thread, before it has noted that thread. So each notes itself.
+        started: list[threading.Thread] = []
+        super().__init__(workers, initializer=lambda: started.append(threading.current_thread()))
+        self._started = started
         self._busy: set[int] = set()
         self._busy_lock, self._interrupted = threading.Lock(), False
 
@@ -59,3 +62,5 @@ class InterruptibleThreads(ThreadPoolExecutor):
                         ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt)
                     )
         self.shutdown(cancel_futures=True)
+        for worker in self._started:
+            worker.join()
