@@ -11,8 +11,9 @@ from .accuracy import TOLERANCE, accurate, judge, with_solver
 from .charts.atlas import Atlas
 from .density import Density
 from .draws import Draws
-from .importance import RESAMPLED_DRAWS, affordable, importance_sample, mend, weighted_draws
+from .importance import RESAMPLED_DRAWS, importance_sample, mend
 from .mcmc.sampling import sample
+from .mcmc.walkers import suits_walkers
 from .settle import Rival
 from .variational.svi import Variational
 
@@ -20,6 +21,7 @@ Report = Callable[[str, int, int], None]
 
 _LEAST_PROBABILITY = 0.02
 _MOST_SOLVERS = 3
+_SPLITS_FOR_WALKERS = 20  # Their steps reach the tails for less than more charts would.
 _FEWEST_DRAWS = 50  # In a chain, for its diagnostics to mean anything.
 
 
@@ -45,29 +47,31 @@ class Sampler:
     def average(self, rivals: list[Rival]) -> list[Part]:
         """The parts of the posterior, the most probable first. Its facts and failure are those of the whole."""
         atlases = [self._prepared(accurate(rival.atlas, self.rng), rival.share > 0.6) for rival in rivals]
-        if len(rivals) == 1:
-            part = self._solved(atlases[0], 1.0, 1.0, True)
-            facts = part.draws.facts | {"log_evidence": part.draws.facts["log_evidence"] + rivals[0].log_prior}
-            return [part._replace(draws=replace(part.draws, facts=facts))]
-        estimates = [weighted_draws(each, affordable(each, 1.5e5, 200, 20_000), self.rng).evidence for each in atlases]
-        log_weights, errors = np.array([[each["log_evidence"], each["log_evidence_error"]] for each in estimates]).T
-        log_weights += [rival.log_prior for rival in rivals]
-        chances = normalised(log_weights)
-        kept = [i for i in np.argsort(-chances, kind="stable") if chances[i] > _LEAST_PROBABILITY]
-        weights = chances[kept] / chances[kept].sum()
-        # The whole has the Monte Carlo variance Σ weight² / ESS. The leader's full ESS leaves the rest this much room.
-        shares = weights / (1 + weights[0])
-        parts = [
-            self._solved(atlases[i], w, share, i == kept[0]) for i, w, share in zip(kept, weights, shares, strict=True)
-        ]
+        log_priors = np.array([rival.log_prior for rival in rivals])
+        log_weights, errors = log_priors + [atlas.log_mass for atlas in atlases], np.zeros(len(rivals))
+        parts: dict[int, Part] = {}
+        led: set[int] = set()
+        # Sampling sharpens a rough evidence. That can bring in another error model, or hand one the lead.
+        while True:
+            chances = normalised(log_weights)
+            kept = [i for i in np.argsort(-chances, kind="stable").tolist() if chances[i] > _LEAST_PROBABILITY]
+            weights = chances[kept] / chances[kept].sum()
+            due = [(i, w) for i, w in zip(kept, weights, strict=True) if i not in (led if i == kept[0] else parts)]
+            if not due:
+                break
+            i, weight = due[0]
+            # The whole has the Monte Carlo variance Σ weight² / ESS. The leader's full ESS leaves the rest this room.
+            parts[i] = self._solved(atlases[i], weight, weight / (1 + weights[0]), i == kept[0])
+            led |= {i} & {kept[0]}
+            facts = parts[i].draws.facts
+            log_weights[i], errors[i] = log_priors[i] + facts["log_evidence"], facts["log_evidence_error"]
+        facts = {"log_evidence": float(log_sum_exp(log_weights)), "log_evidence_error": np.hypot.reduce(chances * errors)}
+        return self._in_proportion([parts[i] for i in kept], weights, facts)
 
+    def _in_proportion(self, parts: list[Part], weights: np.ndarray, facts: dict[str, float]) -> list[Part]:
         length = parts[0].draws.theta.shape[1]
         total = self.draws or (round(length / weights[0]) if self.method == "nuts" else length)
         counts = np.sort(np.diff(np.round(total * np.cumsum([0, *weights])).astype(int)))[::-1]
-        facts = {
-            "log_evidence": float(log_sum_exp(log_weights)),
-            "log_evidence_error": np.hypot.reduce(chances * errors),
-        }
         failure = next(filter(None, (part.draws.failure for part in parts)), None)
         parts[0] = parts[0]._replace(draws=replace(parts[0].draws, facts=parts[0].draws.facts | facts, failure=failure))
         return [part._replace(draws=part.draws.spaced(n)) for part, n in zip(parts, counts, strict=True) if n]
@@ -77,8 +81,11 @@ class Sampler:
             Variational(atlas, self.guide)
         self.report("charting", 0, 0)
         atlas.explore()
-        atlas.refine()
-        mend(atlas, self.rng)
+        if self.method == "nuts" and suits_walkers(atlas):
+            atlas.refine(_SPLITS_FOR_WALKERS)
+        else:
+            atlas.refine()
+            mend(atlas, self.rng)
         return atlas
 
     def _solved(self, atlas: Atlas, weight: float, share: float, leads: bool) -> Part:

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+# θ, the switches and the sampler's statistics, each as (chain, draw, ...).
+Record = dict[str, np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
 class Draws:

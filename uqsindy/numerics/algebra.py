@@ -36,3 +36,8 @@ def log_sum_exp(values: np.ndarray, axis: int = -1) -> np.ndarray:
 def normalised(log_weights: np.ndarray) -> np.ndarray:
     weights = np.exp(log_weights - np.max(log_weights))
     return weights / weights.sum()
+
+
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each matrix times its own vector."""
+    return (matrices @ vectors[..., None])[..., 0]

@@ -52,6 +52,11 @@ class Atlas:
         return np.array([piece.mode.end for piece in self.pieces])
 
     @property
+    def log_mass(self) -> float:
+        """A rough log evidence, from the pieces' few test draws."""
+        return float(log_sum_exp(np.array([piece.log_mass for piece in self.pieces])))
+
+    @property
     def best(self) -> Support:
         return max(self.supports.values(), key=lambda support: support.mode.evidence)
 
@@ -215,9 +220,9 @@ class Atlas:
         everything = [s.mode.evidence for s in self.supports.values()] + [pair[0] for pair in self._frontier.values()]
         return float(1 - np.exp(log_sum_exp(np.array([-np.inf, *fitted])) - log_sum_exp(np.array(everything))))
 
-    def refine(self) -> None:
+    def refine(self, most: int = _MOST_SPLITS) -> None:
         """Split the pieces that waste the most draws, until importance sampling is efficient."""
-        most = max(self._budget if self.positions.only_shrinks else min(self._budget, _MOST_SPLITS), 2)
+        most = max(min(self._budget, most), 2)
         for splits in range(most):
             pieces = [piece for piece in self.pieces if piece.splittable and piece.efficiency < _GOOD_EFFICIENCY]
             # The more has been spent, the less will do.

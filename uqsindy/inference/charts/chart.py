@@ -74,7 +74,7 @@ class Chart(NamedTuple):
         if len(self.wall):
             signed = theta @ self.signed.T
             theta = theta + (xp.abs(signed) - signed) @ self.fold
-            log_weight += _log_window(xp, self.wall * signed)
+            log_weight += log_window(xp, self.wall * signed)
         if self.local_centre.size:
             own = (self.local_frame * u[..., shared:].reshape(*batch, len(self.local_frame), 1, -1)).sum(axis=-1)
             local = self.local_centre + (theta - self.centre) @ self.local_slope.T + own.reshape(*batch, -1)
@@ -85,7 +85,7 @@ class Chart(NamedTuple):
         if self.funnel is not None:
             theta, log_det = self.funnel.apply(xp, theta, self.centre)
             log_weight += log_det
-        return theta, log_weight + _log_window(xp, theta[..., :shared] @ self.cuts[:, :-1].T - self.cuts[:, -1])
+        return theta, log_weight + log_window(xp, theta[..., :shared] @ self.cuts[:, :-1].T - self.cuts[:, -1])
 
 
 def padded_cuts(cuts: np.ndarray) -> np.ndarray:
@@ -95,6 +95,6 @@ def padded_cuts(cuts: np.ndarray) -> np.ndarray:
     return padded
 
 
-def _log_window(xp: Any, inside: Any) -> Any:
+def log_window(xp: Any, inside: Any) -> Any:
     """Σ log w for a cheap w close to the normal Φ. It has w(a) + w(-a) = 1, so opposite windows lose nothing."""
     return -xp.logaddexp(0, -inside * (1.5976 + 0.070566 * inside**2)).sum(axis=-1)

@@ -9,6 +9,8 @@ import numpy as np
 from numpyro.diagnostics import autocovariance, gelman_rubin
 from scipy.special import ndtri
 
+from ..draws import Record
+
 WORST_RHAT, LEAST_ESS, MOST_DIVERGENT = 1.01, 400, 0.01
 _TAILS = 0.05, 0.95  # The ends of the 90% intervals that results quote.
 
@@ -39,6 +41,11 @@ class Diagnostics(NamedTuple):
 
     def suffice(self, share: float) -> bool:
         return self.shortfall(share) <= 1 and share * self.divergent_share <= MOST_DIVERGENT
+
+
+def divergent_share(record: Record) -> float:
+    """Among the turns that took a NUTS step."""
+    return float(record["diverging"].sum() / max(np.count_nonzero(record["n_steps"]), 1))
 
 
 def _normal_scores(series: np.ndarray) -> np.ndarray:

@@ -1,0 +1,149 @@
+"""Many short chains that advance side by side, for models so cheap that Python's time would outweigh theirs.
+
+In each turn a walker may jump to an independent draw from the atlas, and then takes steps. On a short record much of
+the posterior can lie where the atlas underrates it or has no chart. Jumps away from there are refused, and the steps
+do the work.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...numerics.algebra import log_sum_exp
+from ..charts.atlas import Atlas
+from ..charts.inverse import Weigher, is_invertible
+from ..draws import Record
+from ..importance import weighted_draws
+from .steps import Points, Steps
+
+# Beyond so many unknowns in a model, or candidates in all, steps are too short to compete with NUTS.
+_MOST_PRESENT, _MOST_UNKNOWNS = 32, 100
+_WALKERS, _FEWEST_WALKERS, _FIRST_TURNS = 320, 40, 10
+_WARM_UPS, _WARM_UP_TURNS = 3, 2
+_MOST_TRIES, _TRIES_AT_ONCE = 8, 30_000
+# A point is heavy if its importance weight is this many nats above the mean. The more are, the more steps a turn has.
+_HEAVY, _FEWEST_STEPS, _MOST_STEPS, _STEPS_BY_SHARE = 4.5, 3, 40, 150
+# In microseconds: Python's share of an evaluation, and of a walker's turn.
+_EVALUATION, _TURN = 4, 50
+
+
+def suits_walkers(atlas: Atlas) -> bool:
+    small = atlas.best.mode.end <= _MOST_PRESENT and atlas.positions.size <= _MOST_UNKNOWNS
+    return small and atlas.density.is_cheap and is_invertible(atlas.pieces[0].chart)
+
+
+class Walkers:
+    """Each of the `chains` is the paths of several walkers, end to end, so that diagnostics see one that is stuck.
+
+    Attributes:
+        first: How many draws in each chain are worth a first look.
+        work: Roughly the microseconds spent so far, by count.
+    """
+
+    def __init__(
+        self,
+        atlas: Atlas,
+        chains: int,
+        draws: int | None,
+        share: float,
+        rng: np.random.Generator,
+        report: Callable[[str, int, int], None],
+    ) -> None:
+        self._atlas, self._density, self._rng, self._report = atlas, atlas.density, rng, report
+        self._weigh, self._cost = Weigher(atlas), atlas.density.cost + _EVALUATION
+        count = max(_WALKERS * np.sqrt(share * min(20 / self._cost, 1)), _FEWEST_WALKERS)
+        self._in_chain = int(np.ceil(min(count / chains, (draws or np.inf) / _FIRST_TURNS)))
+        self._count, self.first = chains * self._in_chain, _FIRST_TURNS * self._in_chain
+        self._tries = int(np.clip(1.5 / atlas.efficiency, 2, _MOST_TRIES))
+        self.work = 0.0
+        self._offered: list[np.ndarray] = []
+        self._turns: list[tuple[np.ndarray, ...]] = []
+
+        points, log_weights = self._draw(max(4 * self._tries * self._count, 400))
+        # One heavy draw must not set the level by which the others are judged.
+        self._heavy = log_sum_exp(np.minimum(log_weights, np.sort(log_weights)[-10])) - np.log(len(log_weights)) + _HEAVY
+        starts = rng.permutation(np.argsort(-log_weights - rng.gumbel(size=len(log_weights)))[: self._count])
+        self._points, self._log_weights = points.take(starts), log_weights[starts]
+        self._adapt(self._points, self._log_weights)
+
+    def _draw(self, count: int) -> tuple[Points, np.ndarray]:
+        (theta, switches, _, log_joint), log_weights, *_ = weighted_draws(self._atlas, count, self._rng)
+        present = np.ones(theta.shape, bool)
+        present[:, self._atlas.positions.switched] = switches
+        self._offered.append(log_weights)
+        self.work += count * (self._cost + _EVALUATION)
+        return Points(theta * present, present, log_joint + (theta**2 * ~present).sum(axis=1) / 2), log_weights
+
+    def _adapt(self, guide: Points, log_weights: np.ndarray) -> None:
+        self._steps = Steps(self._density, guide, self._rng)
+        self._step_count = min(_FEWEST_STEPS + int(_STEPS_BY_SHARE * np.mean(log_weights > self._heavy)), _MOST_STEPS)
+
+    def _advance(self, turns: int) -> None:
+        """Multiple-try Metropolis with independent proposals, then steps. The tries of all turns are drawn at once."""
+        rng, shape = self._rng, (turns, self._count, self._tries)
+        offers, log_weights = self._draw(int(np.prod(shape)))
+        tries = log_weights.reshape(shape)
+        picks = (tries + rng.gumbel(size=shape)).argmax(axis=2)
+        rests = log_sum_exp(np.where(np.arange(self._tries) == picks[..., None], -np.inf, tries))
+        picks += self._tries * np.arange(picks.size).reshape(picks.shape)
+        for pick, total, rest in zip(picks, log_sum_exp(tries), rests, strict=True):
+            jumps = total - np.logaddexp(rest, self._log_weights) > -rng.exponential(size=self._count)
+            self._points.put(jumps, offers.take(pick[jumps]))
+            self._log_weights[jumps] = log_weights[pick[jumps]]
+            accepted = self._steps.run(self._points, self._step_count)
+            self._log_weights[accepted > 0] = self._weigh(*self._points.take(accepted > 0), rng)
+            self._turns.append(tuple(each.copy() for each in (*self._points, self._log_weights, accepted)))
+        self.work += turns * self._count * (self._step_count * self._cost + _TURN)
+
+    def _latest(self, turns: int) -> list[np.ndarray]:
+        """What the last turns recorded, walker by walker."""
+        return [np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) for each in zip(*self._turns[-turns:], strict=True)]
+
+    def extend_to(self, goal: int, expected: int, most_work: float) -> Record:
+        """The last `goal` draws of each chain, or fewer if the work has run out. A fifth of the turns is warm-up."""
+        if not self._turns:
+            self._report("warming up", 0, goal)
+            for _ in range(_WARM_UPS):
+                self._advance(_WARM_UP_TURNS)
+                self._adapt(self._points, self._log_weights)
+        else:
+            *guide, log_weights, _ = self._latest(self._kept)
+            self._adapt(Points(*guide), log_weights)
+        turns, least = -(-goal // self._in_chain), _WARM_UPS * _WARM_UP_TURNS
+        while (left := turns + max(turns // 4, least) - len(self._turns)) > 0 and self.work < max(most_work, 1e6):
+            self._report("sampling", self._kept * self._in_chain, expected)
+            self._advance(min(left, _TRIES_AT_ONCE // (self._count * self._tries) + 1))
+        theta, present, log_joint, _, accepted = self._latest(min(turns, self._kept))
+        return {name: values[:, :goal] for name, values in self._record(theta, present, log_joint, accepted).items()}
+
+    @property
+    def _kept(self) -> int:
+        """How many of the turns so far are past warm-up."""
+        return max(min(len(self._turns) - _WARM_UPS * _WARM_UP_TURNS, -(-4 * len(self._turns) // 5)), 1)
+
+    def _record(self, theta: np.ndarray, present: np.ndarray, log_joint: np.ndarray, accepted: np.ndarray) -> Record:
+        """Absent parameters take draws of their prior, and the energy is that of a fresh momentum."""
+        positions, count = self._atlas.positions, len(theta)
+        absent = self._rng.standard_normal(theta.shape) * ~present
+        absent[:, positions.signed] = np.abs(absent[:, positions.signed])
+        lp = log_joint - (absent**2).sum(axis=1) / 2
+        record = {
+            "energy": self._rng.chisquare(positions.size, count) / 2 - lp,
+            "acceptance_rate": accepted,
+            "n_steps": np.zeros(count, int),
+            "diverging": np.zeros(count, bool),
+            "step_size": np.full(count, np.nan),
+            "theta": theta + absent,
+            "switches": 1.0 * present[:, positions.switched],
+            "lp": lp,
+        }
+        shape = self._count // self._in_chain, count * self._in_chain // self._count
+        return {name: values.reshape(*shape, *values.shape[1:]) for name, values in record.items()}
+
+    def evidence(self) -> dict[str, float]:
+        """Importance sampling weighs the part that is not heavy, and the walkers say what share of the whole that is."""
+        offered = np.exp(np.concatenate(self._offered) - self._heavy)
+        light = np.where(offered <= 1, offered, 0)
+        visits = (self._latest(self._kept)[3] <= self._heavy).reshape(self._count, -1).mean(axis=1) + 1e-9
+        error = np.hypot(*(each.std() / each.mean() / np.sqrt(len(each)) for each in (light, visits)))
+        return {"log_evidence": self._heavy + np.log(light.mean() / visits.mean()), "log_evidence_error": error}
