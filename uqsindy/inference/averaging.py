@@ -81,7 +81,7 @@ class Sampler:
             Variational(atlas, self.guide)
         self.report("charting", 0, 0)
         atlas.explore()
-        if self.method == "nuts" and suits_walkers(atlas):
+        if self.method == "nuts" and atlas.density.is_cheap and suits_walkers(atlas):
             atlas.refine(_SPLITS_FOR_WALKERS)
         else:
             atlas.refine()

@@ -14,6 +14,9 @@ from ..library.expressions import name_of
 from ..model.model import Model
 from ..model.state_space import Filtered, Prediction, StateSpace
 from ..numerics.compiled import Compiled
+from ..numerics.threads import side_by_side
+
+_WORTH_A_THREAD = 1000  # Microseconds in a batch.
 
 
 def score(space: StateSpace, theta: jax.Array, switches: jax.Array) -> tuple[jax.Array, jax.Array, Prediction]:
@@ -92,9 +95,13 @@ class Density:
         padded = np.minimum(np.arange(-(-count // self.batch) * self.batch), count - 1)
         switches = np.broadcast_to(switches, (count, len(self.positions.switched)))[padded].astype(float)
         thetas = thetas[padded]
-        for start in range(0, count, self.batch):
+
+        def evaluate(start: int) -> list[np.ndarray]:
             outputs = self._kernel(thetas[start : start + self.batch], switches[start : start + self.batch])
-            yield [np.asarray(outputs[name])[: count - start] for name in names]
+            return [np.asarray(outputs[name])[: count - start] for name in names]
+
+        starts = range(0, count, self.batch)
+        return (side_by_side if self.cost * self.batch > _WORTH_A_THREAD else map)(evaluate, starts)
 
     def outputs(self, thetas: np.ndarray, switches: Any, *names: str) -> list[np.ndarray]:
         """Any of log_joint, pointwise, loc, sd, states and a filter's beliefs, for every draw."""

@@ -3,13 +3,15 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (It loads the library that the controller has to find.)
 from threadpoolctl import ThreadpoolController
+
+_MOST_HELPERS = 8
 
 
 @cache
@@ -20,6 +22,21 @@ def _controller() -> ThreadpoolController:
 def usable_cores() -> int:
     """The cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """`map` on several cores, for compiled code. It holds only one result for each, and leaves busy cores alone."""
+    cores = min(usable_cores(), len(items), _MOST_HELPERS) if threading.current_thread() is threading.main_thread() else 1
+    for start in range(0, len(items), max(cores, 1)):
+        others = [_helpers(os.getpid()).submit(function, item) for item in items[start + 1 : start + cores]]
+        yield function(items[start])
+        yield from (each.result() for each in others)
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """By process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(_MOST_HELPERS)
 
 
 def one_thread() -> Any:

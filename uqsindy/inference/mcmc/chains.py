@@ -60,7 +60,7 @@ class Chains:
         self._parts: list[Record] = []
         self._done = 0
 
-    def restart(self, record: Record) -> None:
+    def restarted(self, record: Record) -> "Chains":
         """Chart the places where the chains have lingered, and start afresh. The draws so far count as warm-up.
 
         NUTS now joins, except that among many supports better charts get a try first.
@@ -74,6 +74,7 @@ class Chains:
             atlas.split(piece, z)
         atlas.adopt(record["theta"], record["switches"])
         self._start(with_nuts)
+        return self
 
     def extend_to(self, goal: int, expected: int, most_work: float) -> Record:
         """All draws since warm-up, once each chain has `goal` of them or the work has run out."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from ..charts.atlas import Atlas
 from ..draws import Draws, Record
-from .chains import Chains
+from .chains import Chains, jumps_suffice
 from .diagnostics import LEAST_ESS, MOST_DIVERGENT, WORST_RHAT, Diagnostics, divergent_share
 from .walkers import Walkers, suits_walkers
 
@@ -32,14 +33,24 @@ def sample(
 ) -> Draws:
     """Take `draws` in each chain or, if that is None, as many as a part with this `share` needs to converge."""
     most_work = np.inf if draws else np.sqrt(share) * max(_MOST_WORK, _MOST_EVALUATIONS * atlas.density.cost)
-    if suits_walkers(atlas):
-        return _converge(Walkers(atlas, chains, draws, share, rng, report), atlas, draws, share, most_work)
+    walkers = partial(Walkers, atlas, chains, draws, share, rng, report) if suits_walkers(atlas) else None
+    # Long chains waste fewer evaluations on warm-up, so a costly model tries jumps alone first.
+    if walkers and (atlas.density.is_cheap or not jumps_suffice(atlas)):
+        return _converge(walkers(), None, atlas, draws, share, most_work)
     with closing(Chains(atlas, chains, share, rng, report)) as long_chains:
-        return _converge(long_chains, atlas, draws, share, most_work)
+        return _converge(long_chains, walkers, atlas, draws, share, most_work)
 
 
-def _converge(chains: Chains | Walkers, atlas: Atlas, draws: int | None, share: float, most_work: float) -> Draws:
-    first = goal = expected = min(chains.first, draws or chains.first)
+def _converge(
+    chains: Chains | Walkers,
+    walkers: Callable[[], Walkers] | None,
+    atlas: Atlas,
+    draws: int | None,
+    share: float,
+    most_work: float,
+) -> Draws:
+    """Slow long chains hand over to `walkers` if there are any, and otherwise start afresh."""
+    goal = expected = min(chains.first, draws or chains.first)
     # One long stay at a heavy draw spoils the diagnostics for a while, so hope rests on the best that they have been.
     least_needed = np.inf
     while True:
@@ -57,8 +68,8 @@ def _converge(chains: Chains | Walkers, atlas: Atlas, draws: int | None, share: 
         slow = expected > draws if draws else more_work > chains.work + _PATIENCE > 2 * _PATIENCE
         if slow and isinstance(chains, Chains) and chains.restarts < _MOST_RESTARTS and chains.work < most_work / 2:
             most_work -= chains.work
-            chains.restart(record)
-            goal = expected = first
+            chains, least_needed = walkers() if walkers else chains.restarted(record), np.inf
+            goal = expected = min(chains.first, draws or chains.first)
             continue
         spent = chains.work / most_work
         if spent >= 1 or (spent > _FAIR_TRIAL and least_needed > _HOPELESS * most_work):

@@ -11,7 +11,8 @@ import numpy as np
 from ...numerics.algebra import times
 from ..density import Density
 
-_PROBES = 48
+# Information is averaged over as many points as take about this many microseconds, within these limits.
+_PROBING, _FEWEST_PROBES, _MOST_PROBES = 2e4, 6, 48
 _FLIP_SHARE = 0.3
 # A step along one axis is this many sds times Student's t with two degrees of freedom.
 _AXIS_STEP = 1.5
@@ -54,7 +55,8 @@ class Steps:
 
     def __init__(self, density: Density, guide: Points, rng: np.random.Generator) -> None:
         self._density, self._positions, self._rng = density, density.positions, rng
-        self._precision = mean_information(density, rng.permutation(guide.theta)[:_PROBES])
+        probes = int(np.clip(_PROBING / density.cost / self._positions.size, _FEWEST_PROBES, _MOST_PROBES))
+        self._precision = mean_information(density, rng.permutation(guide.theta)[:probes])
         self._pulls = guide.theta @ self._precision
         switched = self._positions.switched
         self._optional = switched[self._positions.slab_prior.probability < 1] if len(switched) else switched

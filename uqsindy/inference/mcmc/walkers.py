@@ -1,4 +1,4 @@
-"""Many short chains that advance side by side, for models so cheap that Python's time would outweigh theirs.
+"""Many short chains that advance side by side, so that they share Python's time for each move.
 
 In each turn a walker may jump to an independent draw from the atlas, and then takes steps. On a short record much of
 the posterior can lie where the atlas underrates it or has no chart. Jumps away from there are refused, and the steps
@@ -16,8 +16,9 @@ from ..draws import Record
 from ..importance import weighted_draws
 from .steps import Points, Steps
 
-# Beyond so many unknowns in a model, or candidates in all, steps are too short to compete with NUTS.
-_MOST_PRESENT, _MOST_UNKNOWNS = 32, 100
+# Beyond so many unknowns in a model, or candidates in all, steps are too short to compete with NUTS. And beyond this
+# cost of an evaluation, its compilation no longer counts against it.
+_MOST_PRESENT, _MOST_UNKNOWNS, _MOST_COST = 32, 100, 1000
 _WALKERS, _FEWEST_WALKERS, _FIRST_TURNS = 320, 40, 10
 _WARM_UPS, _WARM_UP_TURNS = 3, 2
 _MOST_TRIES, _TRIES_AT_ONCE = 8, 30_000
@@ -29,7 +30,7 @@ _EVALUATION, _TURN = 4, 50
 
 def suits_walkers(atlas: Atlas) -> bool:
     small = atlas.best.mode.end <= _MOST_PRESENT and atlas.positions.size <= _MOST_UNKNOWNS
-    return small and atlas.density.is_cheap and is_invertible(atlas.pieces[0].chart)
+    return small and atlas.density.cost < _MOST_COST and is_invertible(atlas.pieces[0].chart)
 
 
 class Walkers:

@@ -25,6 +25,8 @@ _AS_PROCESS_ERROR = 10.0
 _NOTABLE_GAIN, _DECISIVE_GAIN = 10.0, 30.0
 # A random walk gives the terms this gain in log evidence less than once in twenty times.
 _CLEAR_GAIN = 3.0
+# Kicks that last a row, as when each reading is an average over its period, give a correlation of at most this.
+_BRIEF_MEMORY = 0.5
 # Fewer counts than this may well rise in turn by chance.
 _LONG_TOTAL = 10
 
@@ -94,7 +96,7 @@ def _gain_from_terms(fit: FitRecord, log_prior: float) -> float:
 
 def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
     model, names = fit.model, np.array(fit.model.data.names)
-    patterned = np.array([_patterned(fit, column) for column in fit.residuals.T])
+    patterned, memory = map(np.array, zip(*(_pattern(fit, column) for column in fit.residuals.T), strict=True))
     if ErrorModel.of(model.choices).disturbed:
         by_state, direct = _process_error(fit), direct_columns(model.basis)
         error = np.full(len(names), by_state.max())
@@ -121,6 +123,12 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
             f"The residuals of {listed(list(names[patterned]))} are small but have a pattern, so intervals may be "
             f"somewhat too narrow. {_mending(settled) or 'Look at plot_residuals() for a missing term.'}"
         )
+    elif memory.any():
+        yield Finding(
+            f"The disturbances of {listed(list(names[memory > 0]))} carry over from one row to the next, as when each "
+            f"reading is an average. Intervals on the coefficients may need to be {_inflation(memory.max()) ** 0.5:.1f} "
+            "times as wide. Fitting every second row weakens this."
+        )
 
 
 def _mending(settled: Settled) -> str:
@@ -135,21 +143,30 @@ def _barred_gain(settled: Settled) -> float:
     return 0.0 if any(each.disturbed or each.correlated for each in weighed) else settled.process_gain
 
 
-def _patterned(fit: FitRecord, residuals: np.ndarray) -> bool:
-    """Whether one state's residuals follow each other or, where a filter has whitened them, depend on the states."""
+def _pattern(fit: FitRecord, residuals: np.ndarray) -> tuple[bool, float]:
+    """Whether one column's residuals point to missing dynamics, and any correlation that brief kicks can explain.
+
+    They do so if they follow each other or, where a filter has whitened them, depend on the states.
+    """
     grid, seen = fit.model.grid, np.isfinite(residuals)
     if rms(residuals) < 0.5:  # They are below the least noise that the model allows.
-        return False
-    residuals = np.clip(residuals, -4, 4)
+        return False, 0.0
+    residuals, correlated = np.clip(residuals, -4, 4), fit.model.choices.correlated
     p_value, correlation = autocorrelation_test([residuals[run][seen[run]] for run in grid.runs])
-    correlated = fit.model.choices.correlated
     # Correlated noise is only ever roughly of the model's shape, so what it leaves may still follow itself.
-    if p_value < SIGNIFICANCE and correlation > 0.1 and not correlated:
-        return True
-    return (fit.model.process_noise or correlated) and dependence_on_states(fit, residuals)[0] < SIGNIFICANCE
+    memory = correlation if p_value < SIGNIFICANCE and correlation > 0.1 and not correlated else 0.0
+    if memory > _BRIEF_MEMORY * (ErrorModel.of(fit.model.choices).disturbed and not fit.model.basis.step):
+        return True, 0.0
+    filtered = fit.model.process_noise or correlated
+    return filtered and dependence_on_states(fit, residuals, memory)[0] < SIGNIFICANCE, memory
 
 
-def dependence_on_states(fit: FitRecord, residuals: np.ndarray) -> tuple[float, float]:
+def _inflation(memory: float) -> float:
+    """How many rows are worth one independent row, given their lag-one correlation."""
+    return (1 + memory) / (1 - memory)
+
+
+def dependence_on_states(fit: FitRecord, residuals: np.ndarray, memory: float = 0.0) -> tuple[float, float]:
     """The p-value of a polynomial in the states before each residual, and its root mean square beyond chance."""
     seen = np.isfinite(residuals)
     before = fit.states[fit.model.grid.previous][seen]
@@ -157,7 +174,7 @@ def dependence_on_states(fit: FitRecord, residuals: np.ndarray) -> tuple[float, 
     factors = (each for degree in range(6) for each in combinations_with_replacement(before.T, degree))
     columns = [np.prod([np.ones(len(before)), *each], axis=0) for each in islice(factors, min(seen.sum() // 5, 35))]
     frame = np.linalg.qr(np.transpose(columns))[0]
-    explained = ((residuals[seen] @ frame) ** 2).sum() / rms(residuals) ** 2
+    explained = ((residuals[seen] @ frame) ** 2).sum() / rms(residuals) ** 2 / _inflation(memory)
     return chdtrc(len(columns), explained), rms(residuals) * np.sqrt(max(explained - len(columns), 0) / seen.sum())
 
 
