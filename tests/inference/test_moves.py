@@ -4,6 +4,7 @@ The model is linear and Gaussian within each of its 64 supports. Its charts woul
 """
 
 import copy
+from contextlib import closing
 from dataclasses import replace
 from itertools import product
 
@@ -17,7 +18,7 @@ from scipy import signal, special, stats
 from support import assert_within_mc_error
 
 import uqsindy as uq
-from uqsindy.inference.mcmc import sampling
+from uqsindy.inference.mcmc import chains, sampling
 from uqsindy.inference.mcmc.chain import Chain
 from uqsindy.inference.mcmc.diagnostics import Diagnostics
 from uqsindy.inference.settle import settle
@@ -97,9 +98,9 @@ def assert_exact(atlas, theta, switches, exact):
 
 
 def walk(atlas, draws, with_nuts):
-    with np.errstate(all="ignore"), sampling._Chains(atlas, 4, np.random.default_rng(1), lambda *_: None) as chains:
-        chains._start(with_nuts)
-        return chains.extend_to(draws, draws, np.inf)
+    with np.errstate(all="ignore"), closing(chains.Chains(atlas, 4, 1, np.random.default_rng(1), lambda *_: 0)) as four:
+        four._start(with_nuts)
+        return four.extend_to(draws, draws, np.inf)
 
 
 def test_jumps_with_long_tails_are_exact(whole, exact):
@@ -132,7 +133,7 @@ def test_slow_chains_start_afresh_with_more_charts_and_with_nuts(whole, exact, m
 
 
 def test_easy_chains_do_without_nuts(whole, monkeypatch):
-    monkeypatch.setattr(sampling, "Nuts", None)
+    monkeypatch.setattr(chains, "Nuts", None)
     with np.errstate(all="ignore"):
         assert sampling.sample(copy.copy(whole), 4, None, np.random.default_rng(0), lambda *_: None).failure is None
 
@@ -140,7 +141,7 @@ def test_easy_chains_do_without_nuts(whole, monkeypatch):
 def test_hopeless_chains_stop_early_and_the_bar_shows_how_far_off_they_are(whole, monkeypatch):
     for move in ("_take_offer", "_flip"):
         monkeypatch.setattr(Chain, move, lambda *_: None)
-    monkeypatch.setattr(sampling, "Nuts", lambda *_: None)
+    monkeypatch.setattr(chains, "Nuts", lambda *_: None)
     monkeypatch.setattr(sampling, "_MOST_WORK", 1e7)
     reports = []
     with np.errstate(all="ignore"):

@@ -46,6 +46,7 @@ class Density:
     Attributes:
         cost: Roughly the microseconds that one evaluation takes. Budgets rest on this count of the work, and
             never on a clock, so that a seed always gives the same result.
+        draw_cost: The same for a draw from a chart, which must also be mapped to θ.
     """
 
     def __init__(self, model: Model, refinement: int = 1) -> None:
@@ -68,6 +69,8 @@ class Density:
             self.cost = 2 + float(work) * (0.012 if model.choices.stiff else 0.003)
         else:
             self.runs, self.cost = [slice(0, nodes)], 2 + 0.001 * nodes * terms * states
+        runs, own = self.positions.local.shape
+        self.draw_cost = self.cost + 0.1 * self.positions.size + 0.03 * runs * own**3 * bool(model.choices.varying)
         self.batch = 40 if self.cost < 40 else 16 if self.cost < 1000 else 8
         self._bind()
 
@@ -87,7 +90,7 @@ class Density:
     @property
     def is_cheap(self) -> bool:
         """Whether fitting one more mode costs little beside Python's own time."""
-        return self.cost < 100
+        return self.draw_cost < 100
 
     def batches(self, thetas: np.ndarray, switches: Any, names: Sequence[str]) -> Iterator[list[np.ndarray]]:
         """The named outputs, one batch of draws at a time."""

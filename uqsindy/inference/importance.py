@@ -65,7 +65,7 @@ def weighted_draws(atlas: Atlas, count: int, rng: np.random.Generator, warp: War
 
 def affordable(atlas: Atlas, microseconds: float, least: int, most: int) -> int:
     """How many draws fit into about this much time."""
-    return int(np.clip(microseconds / (atlas.density.cost + 0.1 * atlas.positions.size), least, most))
+    return int(np.clip(microseconds / atlas.density.draw_cost, least, most))
 
 
 def mend(atlas: Atlas, rng: np.random.Generator) -> None:

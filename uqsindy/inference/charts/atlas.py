@@ -40,7 +40,8 @@ class Atlas:
         self._visited: dict[bytes, Support] = {}
         self._flip_chances: dict[bytes, np.ndarray] = {}
         # How many charts to fit at most. One takes some 400 evaluations, and Python's time on top.
-        self._budget = int(np.clip(1.8e6 * effort / (3000 + 600 * density.cost), 1, 500))
+        fitting = density.draw_cost * (10 if density.model.choices.varying else 1)  # The spreads are scanned.
+        self._budget = int(np.clip(1.8e6 * effort / (3000 + 400 * density.cost + 200 * fitting), 1, 500))
 
     @property
     def pieces(self) -> list[Piece]:

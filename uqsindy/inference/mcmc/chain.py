@@ -41,7 +41,7 @@ class State(NamedTuple):
 
 def tries_for(atlas: Atlas) -> int:
     """How many independent draws a turn chooses from."""
-    return int(np.clip(min(8 / atlas.efficiency**3, _TURN / (atlas.density.cost + _TRY)), 2, _MOST_TRIES))
+    return int(np.clip(min(8 / atlas.efficiency**3, _TURN / (atlas.density.draw_cost + _TRY)), 2, _MOST_TRIES))
 
 
 def needs_sweeps(atlas: Atlas) -> bool:
@@ -66,7 +66,7 @@ class Chain:
         self._shares = np.maximum(shares(self._pieces), 1e-300)
         self._log_share = dict(zip(self._pieces, np.log(self._shares).tolist(), strict=True))
         self._cumulative = np.cumsum(self._shares)[:-1]
-        self._tries, self._try_cost = tries_for(atlas), self._density.cost + _TRY + 0.1 * atlas.positions.size
+        self._tries, self._try_cost = tries_for(atlas), self._density.draw_cost + _TRY
         self.step_scale, self.nuts_period, self.work = 1.0, nuts_period, 0.0
         piece = max(self._pieces, key=lambda piece: piece.log_mass)
         # In many dimensions a chart's slight errors add up, but call for no shorter steps.

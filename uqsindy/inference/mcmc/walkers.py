@@ -19,7 +19,8 @@ from .steps import Points, Steps
 # Beyond so many unknowns in a model, or candidates in all, steps are too short to compete with NUTS. And beyond this
 # cost of an evaluation, its compilation no longer counts against it.
 _MOST_PRESENT, _MOST_UNKNOWNS, _MOST_COST = 32, 100, 1000
-_WALKERS, _FEWEST_WALKERS, _FIRST_TURNS = 320, 40, 10
+# So many walkers cannot reach the effective size that is asked for by their number alone. They have to mix.
+_WALKERS, _FEWEST_WALKERS, _FIRST_TURNS = 240, 40, 10
 _WARM_UPS, _WARM_UP_TURNS = 3, 2
 _MOST_TRIES, _TRIES_AT_ONCE = 8, 30_000
 # A point is heavy if its importance weight is this many nats above the mean. The more are, the more steps a turn has.

@@ -119,9 +119,10 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
             True,
         )
     elif patterned.any():
+        mending = fit.density.is_cheap and _mending(settled)  # On a long record that search would double the wait.
         yield Finding(
             f"The residuals of {listed(list(names[patterned]))} are small but have a pattern, so intervals may be "
-            f"somewhat too narrow. {_mending(settled) or 'Look at plot_residuals() for a missing term.'}"
+            f"somewhat too narrow. {mending or 'Look at plot_residuals() for a missing term.'}"
         )
     elif memory.any():
         yield Finding(
