@@ -91,7 +91,7 @@ def test_walkers_are_exact_where_the_atlas_misses_most_of_the_posterior(problem,
 
 def test_jumps_alone_keep_the_weights_of_a_whole_atlas(problem, monkeypatch):
     whole, _, exact = problem
-    monkeypatch.setattr(Steps, "run", lambda _, points, count: np.ones(len(points.theta)))
+    monkeypatch.setattr(Steps, "run", lambda _, points, count: (points, np.ones(len(points.theta))))
     with np.errstate(all="ignore"):
         record = Walkers(whole, 4, None, 1.0, np.random.default_rng(2), lambda *_: None).extend_to(1200, 1200, np.inf)
     xi = whole.density.space.unknowns.values(record["theta"], record["switches"]).xi[..., 0]
@@ -109,7 +109,9 @@ def bent():
 def test_a_chart_is_undone_by_its_inverse(bent, seed):
     rng = np.random.default_rng(seed)
     charts, z = [piece.chart for piece in bent.pieces], 1.5 * rng.standard_normal((len(bent.pieces), 18))
-    theta, log_weights = map(np.array, zip(*(c.apply(np, each) for c, each in zip(charts, z, strict=True)), strict=True))
+    theta, log_weights = map(
+        np.array, zip(*(c.apply(np, each) for c, each in zip(charts, z, strict=True)), strict=True)
+    )
     back, again = invert(charts, theta, rng)
     np.testing.assert_allclose(back, z, atol=1e-6)
     np.testing.assert_allclose(again, log_weights, rtol=1e-6, atol=1e-6)

@@ -65,7 +65,10 @@ class Sampler:
             led |= {i} & {kept[0]}
             facts = parts[i].draws.facts
             log_weights[i], errors[i] = log_priors[i] + facts["log_evidence"], facts["log_evidence_error"]
-        facts = {"log_evidence": float(log_sum_exp(log_weights)), "log_evidence_error": np.hypot.reduce(chances * errors)}
+        facts = {
+            "log_evidence": float(log_sum_exp(log_weights)),
+            "log_evidence_error": np.hypot.reduce(chances * errors),
+        }
         return self._in_proportion([parts[i] for i in kept], weights, facts)
 
     def _in_proportion(self, parts: list[Part], weights: np.ndarray, facts: dict[str, float]) -> list[Part]:

@@ -24,7 +24,9 @@ def _gram_root(rows: np.ndarray) -> np.ndarray:
 
 
 def product(left: Any, right: Any) -> Any:
-    """left @ right as elementwise work, which for many tiny matrices is quicker than a library call for each."""
+    """left @ right. Under JAX, elementwise work on many tiny matrices is quicker than a library call for each."""
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return left @ right
     return sum(left[..., :, i, None] * right[..., None, i, :] for i in range(left.shape[-1]))
 
 

@@ -26,7 +26,9 @@ def usable_cores() -> int:
 
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
     """`map` on several cores, for compiled code. It holds only one result for each, and leaves busy cores alone."""
-    cores = min(usable_cores(), len(items), _MOST_HELPERS) if threading.current_thread() is threading.main_thread() else 1
+    cores = (
+        min(usable_cores(), len(items), _MOST_HELPERS) if threading.current_thread() is threading.main_thread() else 1
+    )
     for start in range(0, len(items), max(cores, 1)):
         others = [_helpers(os.getpid()).submit(function, item) for item in items[start + 1 : start + cores]]
         yield function(items[start])

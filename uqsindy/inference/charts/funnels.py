@@ -27,13 +27,28 @@ _FLATTENING, _STIFFNESS = 20.0, 0.02
 
 def skewed(xp: Any, skew: Any, z: Any) -> tuple[Any, Any]:
     """Give the first coordinates of z the offset, slope and leans in `skew`. Also returns the log determinant."""
-    offset, slope, leans, first = skew[0], skew[1], skew[2:], z[..., : skew.shape[1]]
-    knots, width = (0.0, 1.0) if len(leans) == 1 else (_KNOTS[:, None], _ROUNDING)
-    beyond = first[..., None, :] - knots
+    count = skew.shape[-1]
+    moved, slope = _leaning(xp, skew, z[..., :count])
+    return xp.concatenate([moved, z[..., count:]], axis=-1), xp.log(slope).sum(axis=-1)
+
+
+def _leaning(xp: Any, skew: Any, z: Any) -> tuple[Any, Any]:
+    offset, slope, leans = skew[..., 0, :], skew[..., 1, :], skew[..., 2:, :]
+    knots, width = (0.0, 1.0) if leans.shape[-2] == 1 else (_KNOTS[:, None], _ROUNDING)
+    beyond = z[..., None, :] - knots
     size = xp.sqrt(beyond**2 + width**2)
-    moved = offset + slope * first + (leans * (size - width)).sum(axis=-2)
-    log_slope = xp.log(slope + (leans * beyond / size).sum(axis=-2))
-    return xp.concatenate([moved, z[..., len(offset) :]], axis=-1), log_slope.sum(axis=-1)
+    return offset + slope * z + (leans * (size - width)).sum(axis=-2), slope + (leans * beyond / size).sum(axis=-2)
+
+
+def unskewed(skew: np.ndarray, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scales' coordinates (..., scale) before `skewed`, and its log determinant, by bisection and then Newton."""
+    z = np.zeros_like(moved)
+    for step in 4 / 2 ** np.arange(9):
+        z += step * np.sign(moved - _leaning(np, skew, z)[0])
+    for _ in range(4):
+        reached, slope = _leaning(np, skew, z)
+        z += (moved - reached) / slope
+    return z, np.log(slope).sum(axis=-1)
 
 
 def hinges(xp: Any, v: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from ...numerics.algebra import times
 from .atlas import Atlas
 from .chart import Chart, log_window
-from .funnels import hinges
+from .funnels import hinges, unskewed
 from .pieces import Piece, shares
 
 
@@ -22,10 +22,14 @@ class Weigher:
         self, theta: np.ndarray, present: np.ndarray, log_joint: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         pieces, log_weights = self._pieces(theta, present[:, self._switched], rng), np.full(len(theta), np.inf)
-        if rows := list(pieces):
-            z, log_det = invert([piece.chart for piece in pieces.values()], theta[rows], rng)
-            log_proposal = self._proposal.log_density(z, np.array([piece.mode.end for piece in pieces.values()]))
-            log_weights[rows] = log_joint[rows] + log_det - log_proposal - [self._log_share[p] for p in pieces.values()]
+        # Charts are inverted all at once, except those with parameters by run, which are large and few.
+        groups: dict[Piece | None, list[int]] = {}
+        for row, piece in pieces.items():
+            groups.setdefault(piece if piece.chart.local_centre.size else None, []).append(row)
+        for common, rows in groups.items():
+            z, log_det = invert([common.chart] if common else [pieces[row].chart for row in rows], theta[rows], rng)
+            log_proposal = self._proposal.log_density(z, np.array([pieces[row].mode.end for row in rows]))
+            log_weights[rows] = log_joint[rows] + log_det - log_proposal - [self._log_share[pieces[r]] for r in rows]
         return np.where(np.isnan(log_weights), np.inf, log_weights)
 
     def _pieces(self, theta: np.ndarray, switches: np.ndarray, rng: np.random.Generator) -> dict[int, Piece]:
@@ -39,51 +43,59 @@ class Weigher:
             chosen = np.zeros(len(rows), int)
             if len(pieces) > 1:
                 cuts = np.concatenate([piece.mode.cuts for piece in pieces])
-                windows = log_window(np, (theta[rows] @ cuts[:, :-1].T - cuts[:, -1])[..., None])
+                windows = log_window(np, (theta[rows, : cuts.shape[1] - 1] @ cuts[:, :-1].T - cuts[:, -1])[..., None])
                 starts = np.cumsum([0, *(len(piece.mode.cuts) for piece in pieces[:-1])])
-                chosen = (np.add.reduceat(windows, starts, axis=1) + rng.gumbel(size=(len(rows), len(pieces)))).argmax(1)
+                chosen = (np.add.reduceat(windows, starts, axis=1) + rng.gumbel(size=(len(rows), len(pieces)))).argmax(
+                    1
+                )
             found |= {row: pieces[i] for row, i in zip(rows, chosen, strict=True) if pieces}
         return found
 
 
-def is_invertible(chart: Chart) -> bool:
-    """Whether the chart has no parameters by run, and no knots."""
-    return not chart.local_centre.size and len(chart.skew) == 3
-
-
 def invert(charts: Sequence[Chart], theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The z that each chart maps to its row of θ, and the log weight that `Chart.apply` gives there.
+    """The z that gives each row of θ, and the log weight that `Chart.apply` gives there.
 
-    A point has two preimages for each wall, of which one is drawn by its share.
+    There is a chart for each row, or one for all. A point has two preimages for each wall, of which one is drawn.
     """
 
     def stacked(name: str, of: Sequence = charts) -> np.ndarray:
         return np.array([getattr(each, name) for each in of])
 
-    centre, cuts, scales = stacked("centre"), stacked("cuts"), charts[0].skew.shape[1]
-    log_weight = stacked("log_det") + log_window(np, times(cuts[..., :-1], theta) - cuts[..., -1])
-    if charts[0].funnel is not None:
+    first, centre, cuts = charts[0], stacked("centre"), stacked("cuts")
+    shared, scales = len(first.centre), first.skew.shape[1]
+    log_weight = stacked("log_det") + log_window(np, times(cuts[..., :-1], theta[:, :shared]) - cuts[..., -1])
+    if first.funnel is not None:
         anchor, pinch = (stacked(name, [each.funnel for each in charts]) for name in ("anchor", "pinch"))
-        log_pinch = times(pinch, (theta - centre)[:, :scales])
+        log_pinch = times(pinch, theta[:, :scales] - centre[:, :scales])
         theta, log_weight = anchor + (theta - anchor) * np.exp(-log_pinch), log_weight + log_pinch.sum(axis=1)
-    if len(charts[0].wall):
-        size, wall = theta @ charts[0].signed.T, stacked("wall")
+    theta, own = np.split(theta, [shared], axis=1)
+    if own.size:
+        theta, own, log_det = _unpooled(first, theta, own)
+        log_weight = log_weight + log_det
+    if len(first.wall):
+        size, wall = theta @ first.signed.T, stacked("wall")
         mirrored = log_window(np, (wall * size)[..., None]) < -rng.exponential(size=size.shape)
         theta = theta - times(stacked("fold").mT, 2 * size * mirrored)
         log_weight += log_window(np, wall * size * (1 - 2 * mirrored))
-    u = np.linalg.solve(stacked("frame"), (theta - centre)[..., None])[..., 0]
-    if charts[0].curves is not None:  # Each pass settles one more of the scales, from the vaguest down.
-        followed, curves = u[:, :scales].copy(), stacked("curves").reshape(len(u), -1, scales).mT
+    u = np.hstack([np.linalg.solve(stacked("frame"), (theta - centre)[..., None])[..., 0], own])
+    if first.curves is not None:  # Each pass settles one more of the scales, from the vaguest down.
+        followed, curves = u[:, :scales].copy(), stacked("curves").reshape(len(charts), -1, scales).mT
         for _ in range(scales - 1):
             u[:, :scales] = followed - times(curves, hinges(np, u[:, :scales]).reshape(len(u), -1))
-    v, log_stretch = _straightened(u, stacked("bend"), stacked("stretch"), scales)
-    offset, slope, lean = stacked("skew").transpose(1, 0, 2)
-    beyond, gap = v[:, :scales] - offset + lean, slope**2 - lean**2
-    v[:, :scales] = first = (slope * beyond - lean * np.sqrt(beyond**2 + gap)) / gap
-    log_weight += log_stretch + np.log(slope + lean * first / np.sqrt(first**2 + 1)).sum(axis=1)
-    shift = stacked("shift")
-    v[:, : shift.shape[1]] -= shift
-    return v, log_weight
+    z, log_stretch = _straightened(u, stacked("bend"), stacked("stretch"), scales)
+    z[:, :scales], log_skew = unskewed(stacked("skew"), z[:, :scales])
+    z[:, : len(first.shift)] -= stacked("shift")
+    return z, log_weight + log_stretch + log_skew
+
+
+def _unpooled(chart: Chart, theta: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+    """The shared θ before any pooling, each run's own coordinates, and the pooling's log determinant."""
+    shape, log_det = (len(theta), *chart.local_frame.shape[:2]), 0.0
+    own = own[:, np.argsort(chart.local_order)].reshape(shape)
+    if chart.pooling is not None:
+        theta, own, log_det = chart.pooling.apply(np, theta, own, back=True)
+    own = own - (chart.local_centre + (theta - chart.centre) @ chart.local_slope.T).reshape(shape)
+    return theta, times(np.linalg.inv(chart.local_frame), own).reshape(len(theta), -1), -log_det
 
 
 def _straightened(u: np.ndarray, bend: np.ndarray, stretch: np.ndarray, scales: int) -> tuple[np.ndarray, np.ndarray]:

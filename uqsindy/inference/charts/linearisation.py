@@ -179,13 +179,8 @@ class Linearisation:
 
     def carried(self, theta: np.ndarray) -> np.ndarray:
         """θ, whose spreads between runs have changed since this linearisation, with the rest moved to suit them."""
-        if (pooling := self.local.pooling) is None:
-            return theta
-        positions, theta = self._density.positions, theta.copy()
-        theta[: positions.shared], theta[positions.local], _ = pooling.apply(
-            np, theta[: positions.shared], theta[positions.local]
-        )
-        return theta
+        pooling = self.local.pooling
+        return theta if pooling is None else pooling.of_whole(theta, self._density.positions.local)[0]
 
 
 def _whitened(slopes: np.ndarray, score: np.ndarray, information: np.ndarray | float) -> np.ndarray:

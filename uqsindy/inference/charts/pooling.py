@@ -104,9 +104,9 @@ class Pooling(NamedTuple):
         """The whitened mean of each run's own unknowns, given the population's move."""
         return _times(normal.gain, target - _times(self.root[..., : len(self.slope)], move[..., None, :]))
 
-    def apply(self, xp: Any, theta: Any, own: Any) -> tuple[Any, Any, Any]:
-        """The shared θ and `own` (..., run, unknown) at θ's spreads, and the log determinant of that map."""
-        before, after = self.reference, self._normal(xp, theta)
+    def apply(self, xp: Any, theta: Any, own: Any, back: bool = False) -> tuple[Any, Any, Any]:
+        """The shared θ and `own` (..., run, unknown) at θ's spreads, or `back`, and the log determinant."""
+        before, after = (self.reference, self._normal(xp, theta))[:: -1 if back else 1]
         change, base = theta - self.centre, xp.where(self.logged, self.values @ self.centre, 1.0)
         target = self.target - (change @ self.coupling.reshape(-1, len(self.centre)).T).reshape(own.shape)
         step = change @ self.values.T
@@ -119,6 +119,12 @@ class Pooling(NamedTuple):
         new_step = xp.where(self.logged, base * xp.expm1(self.logged * moved), moved / self.slope)
         log_det = before.log_det - after.log_det + (self.logged * (moved - move)).sum(axis=-1)
         return theta + (new_step - step) @ self.values, own, log_det
+
+    def of_whole(self, theta: np.ndarray, local: np.ndarray, back: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """`apply` for all of θ (..., parameter), in which each run's own unknowns have the places `local`."""
+        shared, moved = len(self.centre), np.empty_like(theta)
+        moved[..., :shared], moved[..., local], log_det = self.apply(np, theta[..., :shared], theta[..., local], back)
+        return moved, log_det
 
     def spread_system(self) -> np.ndarray:
         """What the runs say of each spread, given the others, as rows of a least-squares system [shared θ, target]."""

@@ -51,7 +51,6 @@ def _converge(
 ) -> Draws:
     """Slow long chains hand over to `walkers` if there are any, and otherwise start afresh."""
     goal = expected = min(chains.first, draws or chains.first)
-    # One long stay at a heavy draw spoils the diagnostics for a while, so hope rests on the best that they have been.
     least_needed = np.inf
     while True:
         record = chains.extend_to(goal, draws or expected, most_work)
@@ -63,7 +62,8 @@ def _converge(
             break
         expected = int(min(diagnostics.shortfall(share), 1e3) * done)
         more_work = (expected / done - 1) * chains.work
-        least_needed = min(least_needed, more_work + chains.work)
+        # One stay at a heavy draw spoils a long chain's diagnostics for a while, so there hope rests on their best.
+        least_needed = min(least_needed if isinstance(chains, Chains) else np.inf, more_work + chains.work)
         # Starting afresh costs a compilation, and the draws so far.
         slow = expected > draws if draws else more_work > chains.work + _PATIENCE > 2 * _PATIENCE
         if slow and isinstance(chains, Chains) and chains.restarts < _MOST_RESTARTS and chains.work < most_work / 2:

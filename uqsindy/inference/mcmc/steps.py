@@ -4,11 +4,12 @@ Every step moves along the ridge as one precision matrix describes it: the mean 
 the posterior. Where the ridge bends, that mean is stiff in every direction that is stiff somewhere.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...numerics.algebra import times
+from ..charts.pooling import Pooling
 from ..density import Density
 
 # Information is averaged over as many points as take about this many microseconds, within these limits.
@@ -35,59 +36,76 @@ class Points(NamedTuple):
             whole[rows] = part
 
 
-def mean_information(density: Density, theta: np.ndarray) -> np.ndarray:
-    """The mean precision over θ (point, parameter), with every term present, by forward differences."""
-    step, data = density.positions.step, density.data
-    nudged = theta[:, None] + np.vstack([0 * step, np.diag(step)])
-    loc, sd = (
-        each[:, data.measured].reshape(*nudged.shape[:2], -1)
-        for each in density.outputs(nudged.reshape(-1, len(step)), 1, "loc", "sd")
-    )
-    changes = zip(data.noise.information, (loc - loc[:, :1], sd - sd[:, :1]), strict=True)
-    rows = [np.sqrt(weight) * change[:, 1:] / sd[:, :1] / step[:, None] for weight, change in changes]
-    information = sum(each @ each.mT for each in rows)
-    mean = np.nan_to_num(information, posinf=0, neginf=0).mean(axis=0)
-    return mean + np.diag(1 + 1e-11 * mean.diagonal())
-
-
 class Steps:
-    """A fixed kernel, fitted to a `guide` of points from the posterior."""
+    """A fixed kernel, fitted to a `guide` of points from the posterior.
 
-    def __init__(self, density: Density, guide: Points, rng: np.random.Generator) -> None:
-        self._density, self._positions, self._rng = density, density.positions, rng
-        probes = int(np.clip(_PROBING / density.cost / self._positions.size, _FEWEST_PROBES, _MOST_PROBES))
-        self._precision = mean_information(density, rng.permutation(guide.theta)[:probes])
-        self._pulls = guide.theta @ self._precision
+    With a `pooling` it steps in coordinates that are free of a hierarchy's funnel, and flips no term that varies.
+    """
+
+    def __init__(
+        self, density: Density, guide: Points, rng: np.random.Generator, pooling: Pooling | None = None
+    ) -> None:
+        self._density, self._positions, self._rng, self._pooling = density, density.positions, rng, pooling
+        probes = int(np.clip(_PROBING / density.draw_cost / self._positions.size, _FEWEST_PROBES, _MOST_PROBES))
+        places = self._mapped(guide.theta, back=True)[0]
+        places = places[np.isfinite(places).all(axis=1)]
+        self._precision = self._mean_information(rng.permutation(places)[:probes])
+        self._pulls = places @ self._precision
         switched = self._positions.switched
         self._optional = switched[self._positions.slab_prior.probability < 1] if len(switched) else switched
+        if pooling is not None:
+            self._optional = self._optional[~pooling.values.any(axis=0)[self._optional]]
         on = guide.present[:, self._optional].mean(axis=0)
         self._doubts = np.cumsum(np.sqrt(on * (1 - on)) + 0.1)
         # The joint density holds the prior of an absent parameter, at 0. This is its logarithm.
         self._at_zero = np.log(1 + np.isin(range(self._positions.size), self._positions.signed)) - np.log(2 * np.pi) / 2
 
-    def run(self, points: Points, count: int) -> np.ndarray:
-        """Move the points by `count` steps each, and return the share of them that each accepted."""
-        rng, accepted = self._rng, np.zeros(len(points.theta))
+    def _mapped(self, places: np.ndarray, back: bool = False) -> tuple[np.ndarray, np.ndarray | float]:
+        """θ for places in the kernel's coordinates, or the way `back`, and the log determinant."""
+        return (places, 0.0) if self._pooling is None else self._pooling.of_whole(places, self._positions.local, back)
+
+    def _mean_information(self, places: np.ndarray) -> np.ndarray:
+        """With every term present, and the prior's part counted, by forward differences."""
+        step, data = self._positions.step, self._density.data
+        theta = self._mapped(places[:, None] + np.vstack([0 * step, np.diag(step)]))[0]
+        outputs = self._density.outputs(theta.reshape(-1, len(step)), 1, "loc", "sd")
+        loc, sd = (each[:, data.measured].reshape(*theta.shape[:2], -1) for each in outputs)
+        units = *(sd[:, :1] / np.sqrt(each) for each in data.noise.information), 1.0
+        slopes = ((x[:, 1:] - x[:, :1]) / unit / step[:, None] for x, unit in zip((loc, sd, theta), units, strict=True))
+        mean = sum(np.nan_to_num(each @ each.mT, posinf=0, neginf=0).mean(axis=0) for each in slopes)
+        return mean + np.diag(1e-6 + 1e-11 * np.diag(mean))
+
+    def run(self, points: Points, count: int) -> tuple[Points, np.ndarray]:
+        """The points after `count` steps each, and the share of those that each accepted."""
+        (places, log_det), rng, accepted = self._mapped(points.theta, back=True), self._rng, np.zeros(len(points.theta))
+        moving = Points(places.copy(), points.present.copy(), points.log_joint - log_det)
         both = points.present[:, None] & points.present[..., None]
         covariance = np.linalg.inv(np.where(both, self._precision, np.eye(both.shape[1]))) * both
         for _ in range(count):
             if len(self._optional) and rng.random() < _FLIP_SHARE:
-                accepted += self._flip(points, covariance)
+                accepted += self._flip(moving, covariance)
             else:
-                move = self._along_axis(points, covariance) if rng.random() < 0.5 else self._along_gap(covariance)
-                accepted += self._try(points, points.theta + move, points.present, 0.0)
-        return accepted / count
+                move = self._along_axis(moving, covariance) if rng.random() < 0.5 else self._along_gap(covariance)
+                accepted += self._try(moving, moving.theta + move, moving.present, 0.0)
+        theta, log_det = self._mapped(moving.theta)
+        moved = Points(theta * moving.present, moving.present, moving.log_joint - log_det)
+        moved.put(accepted == 0, points.take(accepted == 0))
+        return moved, accepted / count
 
-    def _try(self, points: Points, theta: np.ndarray, present: np.ndarray, log_hastings: np.ndarray | float) -> np.ndarray:
-        log_joint = self._density.log_joint(theta, present[:, self._positions.switched])
+    def _try(self, points: Points, places: np.ndarray, present: np.ndarray, log_hastings: Any) -> np.ndarray:
+        theta, log_det = self._mapped(places)
+        log_joint = self._density.log_joint(theta, present[:, self._positions.switched]) + log_det
         accepted = log_joint - points.log_joint + log_hastings > -self._rng.exponential(size=len(theta))
         accepted &= (theta[:, self._positions.signed] >= 0).all(axis=1)
-        points.put(accepted, Points(theta, present, log_joint).take(accepted))
+        points.put(accepted, Points(places, present, log_joint).take(accepted))
         return accepted
 
     def _along_axis(self, points: Points, covariance: np.ndarray) -> np.ndarray:
         """Move one parameter, and let the others follow."""
-        rows, axis = np.arange(len(covariance)), (self._rng.random(points.present.shape) + points.present).argmax(axis=1)
+        rows, axis = (
+            np.arange(len(covariance)),
+            (self._rng.random(points.present.shape) + points.present).argmax(axis=1),
+        )
         size = _AXIS_STEP * self._rng.standard_t(2, len(rows)) / np.sqrt(covariance[rows, axis, axis])
         return size[:, None] * covariance[rows, axis]
 

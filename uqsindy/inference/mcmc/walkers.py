@@ -11,27 +11,28 @@ import numpy as np
 
 from ...numerics.algebra import log_sum_exp
 from ..charts.atlas import Atlas
-from ..charts.inverse import Weigher, is_invertible
+from ..charts.inverse import Weigher
 from ..draws import Record
 from ..importance import weighted_draws
 from .steps import Points, Steps
 
 # Beyond so many unknowns in a model, or candidates in all, steps are too short to compete with NUTS. And beyond this
 # cost of an evaluation, its compilation no longer counts against it.
-_MOST_PRESENT, _MOST_UNKNOWNS, _MOST_COST = 32, 100, 1000
+_MOST_PRESENT, _MOST_UNKNOWNS, _MOST_COST = 32, 128, 1000
 # So many walkers cannot reach the effective size that is asked for by their number alone. They have to mix.
 _WALKERS, _FEWEST_WALKERS, _FIRST_TURNS = 240, 40, 10
 _WARM_UPS, _WARM_UP_TURNS = 3, 2
 _MOST_TRIES, _TRIES_AT_ONCE = 8, 30_000
 # A point is heavy if its importance weight is this many nats above the mean. The more are, the more steps a turn has.
 _HEAVY, _FEWEST_STEPS, _MOST_STEPS, _STEPS_BY_SHARE = 4.5, 3, 40, 150
+_WORTH_POOLING = 0.1
 # In microseconds: Python's share of an evaluation, and of a walker's turn.
 _EVALUATION, _TURN = 4, 50
 
 
 def suits_walkers(atlas: Atlas) -> bool:
     small = atlas.best.mode.end <= _MOST_PRESENT and atlas.positions.size <= _MOST_UNKNOWNS
-    return small and atlas.density.cost < _MOST_COST and is_invertible(atlas.pieces[0].chart)
+    return small and atlas.density.draw_cost < _MOST_COST and not atlas.positions.has_noise_law
 
 
 class Walkers:
@@ -52,7 +53,7 @@ class Walkers:
         report: Callable[[str, int, int], None],
     ) -> None:
         self._atlas, self._density, self._rng, self._report = atlas, atlas.density, rng, report
-        self._weigh, self._cost = Weigher(atlas), atlas.density.cost + _EVALUATION
+        self._weigh, self._cost = Weigher(atlas), atlas.density.draw_cost + _EVALUATION
         count = max(_WALKERS * np.sqrt(share * min(20 / self._cost, 1)), _FEWEST_WALKERS)
         self._in_chain = int(np.ceil(min(count / chains, (draws or np.inf) / _FIRST_TURNS)))
         self._count, self.first = chains * self._in_chain, _FIRST_TURNS * self._in_chain
@@ -63,7 +64,9 @@ class Walkers:
 
         points, log_weights = self._draw(max(4 * self._tries * self._count, 400))
         # One heavy draw must not set the level by which the others are judged.
-        self._heavy = log_sum_exp(np.minimum(log_weights, np.sort(log_weights)[-10])) - np.log(len(log_weights)) + _HEAVY
+        self._heavy = (
+            log_sum_exp(np.minimum(log_weights, np.sort(log_weights)[-10])) - np.log(len(log_weights)) + _HEAVY
+        )
         starts = rng.permutation(np.argsort(-log_weights - rng.gumbel(size=len(log_weights)))[: self._count])
         self._points, self._log_weights = points.take(starts), log_weights[starts]
         self._adapt(self._points, self._log_weights)
@@ -77,7 +80,17 @@ class Walkers:
         return Points(theta * present, present, log_joint + (theta**2 * ~present).sum(axis=1) / 2), log_weights
 
     def _adapt(self, guide: Points, log_weights: np.ndarray) -> None:
-        self._steps = Steps(self._density, guide, self._rng)
+        self._steps, self._pooled_steps = Steps(self._density, guide, self._rng), []
+        left = np.ones(len(log_weights), bool)
+        # A chart's pooling suits the points that have the same varying terms.
+        for piece in sorted(self._atlas.pieces, key=lambda piece: -piece.log_mass):
+            if (pooling := piece.chart.pooling) is not None:
+                varying = np.flatnonzero(pooling.values.any(axis=0))
+                pattern = self._atlas.positions.present(piece.mode.switches)[varying]
+                if (alike := left & (guide.present[:, varying] == pattern).all(axis=1)).mean() > _WORTH_POOLING:
+                    steps = Steps(self._density, guide.take(alike), self._rng, pooling)
+                    self._pooled_steps.append((varying, pattern, steps))
+                left &= ~alike
         self._step_count = min(_FEWEST_STEPS + int(_STEPS_BY_SHARE * np.mean(log_weights > self._heavy)), _MOST_STEPS)
 
     def _advance(self, turns: int) -> None:
@@ -92,14 +105,27 @@ class Walkers:
             jumps = total - np.logaddexp(rest, self._log_weights) > -rng.exponential(size=self._count)
             self._points.put(jumps, offers.take(pick[jumps]))
             self._log_weights[jumps] = log_weights[pick[jumps]]
-            accepted = self._steps.run(self._points, self._step_count)
+            accepted = self._step()
             self._log_weights[accepted > 0] = self._weigh(*self._points.take(accepted > 0), rng)
             self._turns.append(tuple(each.copy() for each in (*self._points, self._log_weights, accepted)))
-        self.work += turns * self._count * (self._step_count * self._cost + _TURN)
+        self.work += turns * self._count * (self._step_count * (self._cost + _EVALUATION) + _TURN)
+
+    def _step(self) -> np.ndarray:
+        """Move every walker, and return the share of its steps that each accepted."""
+        plain = -(-self._step_count // 4) if self._pooled_steps else self._step_count
+        self._points, accepted = self._steps.run(self._points, plain)
+        for varying, pattern, steps in self._pooled_steps:
+            if (alike := (self._points.present[:, varying] == pattern).all(axis=1)).any():
+                moved, more = steps.run(self._points.take(alike), self._step_count)
+                self._points.put(alike, moved)
+                accepted[alike] = (plain * accepted[alike] + self._step_count * more) / (plain + self._step_count)
+        return accepted
 
     def _latest(self, turns: int) -> list[np.ndarray]:
         """What the last turns recorded, walker by walker."""
-        return [np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) for each in zip(*self._turns[-turns:], strict=True)]
+        return [
+            np.stack(each, axis=1).reshape(-1, *each[0].shape[1:]) for each in zip(*self._turns[-turns:], strict=True)
+        ]
 
     def extend_to(self, goal: int, expected: int, most_work: float) -> Record:
         """The last `goal` draws of each chain, or fewer if the work has run out. A fifth of the turns is warm-up."""
