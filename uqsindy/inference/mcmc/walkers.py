@@ -16,9 +16,9 @@ from ..draws import Record
 from ..importance import weighted_draws
 from .steps import Points, Steps
 
-# Beyond so many unknowns in a model, or candidates in all, steps are too short to compete with NUTS. And beyond this
-# cost of an evaluation, its compilation no longer counts against it.
-_MOST_PRESENT, _MOST_UNKNOWNS, _MOST_COST = 32, 128, 1000
+# Beyond so many shared unknowns in one model, runs, or unknowns in all, steps are too short to compete with
+# NUTS and its sweeps. And beyond this cost of a draw, its compilation no longer counts against it.
+_MOST_PRESENT, _MOST_RUNS, _MOST_UNKNOWNS, _MOST_COST = 32, 16, 128, 1000
 # So many walkers cannot reach the effective size that is asked for by their number alone. They have to mix.
 _WALKERS, _FEWEST_WALKERS, _FIRST_TURNS = 240, 40, 10
 _WARM_UPS, _WARM_UP_TURNS = 3, 2
@@ -31,8 +31,10 @@ _EVALUATION, _TURN = 4, 50
 
 
 def suits_walkers(atlas: Atlas) -> bool:
-    small = atlas.best.mode.end <= _MOST_PRESENT and atlas.positions.size <= _MOST_UNKNOWNS
-    return small and atlas.density.draw_cost < _MOST_COST and not atlas.positions.has_noise_law
+    positions = atlas.positions
+    sizes = atlas.best.mode.end, len(positions.local), positions.size, atlas.density.draw_cost
+    small = np.less_equal(sizes, (_MOST_PRESENT, _MOST_RUNS, _MOST_UNKNOWNS, _MOST_COST)).all()
+    return bool(small) and not positions.has_noise_law
 
 
 class Walkers:
