@@ -5,6 +5,7 @@ Every figure comes from a new process with no compilation cache. --parts chooses
     first      a first fit, imports counted: the default, and under each of the stock model's priors
     seeds      default fits of many seeds, once compiled
     yardstick  the stock recipe's time to an ESS of 400 under the Laplace prior, pooled over five runs
+    stan       the same for CmdStan, with its compilation on top; --cmdstan names its folder
     sbr        a first fit of Lotka-Volterra, and PySINDy's SBR
 
 `--beside FOLDER` also times the package in another checkout, and `--python PYTHON` uses another interpreter.
@@ -101,7 +102,7 @@ def main():
     from benchmarks.trials import arguments, show
 
     given = arguments(
-        __doc__, parts="first", cases=",".join(CASES), beside="", python=sys.executable, repeats=1, seeds=20, draws=1000
+        __doc__, parts="first", cases=",".join(CASES), beside="", python=sys.executable, repeats=1, seeds=20, draws=1000, cmdstan=""
     )
     checkouts = [".", *filter(None, [given.beside])]
     if "first" in given.parts:
@@ -119,6 +120,14 @@ def main():
         start = apart(right_answer)
         show(runs := pd.DataFrame([apart(stock_run, given.draws, start, seed) for seed in range(5)]))
         print(f"The yardstick is {400 * runs['seconds'].sum() / runs['ess'].sum():.0f} s.")
+    if "stan" in given.parts:
+        import uqsindy as uq
+        from benchmarks.speed import stan, stock
+
+        pelts = stock.scaled(uq.datasets.lynx_hare()).runs[0].x
+        compiling, runs = stan.timed(given.cmdstan, pelts, apart(right_answer), given.draws)
+        show(runs)
+        print(f"Stan takes {compiling:.0f} s to compile, and {400 * runs['seconds'].sum() / runs['ess'].sum():.0f} s.")
     if "sbr" in given.parts:
         show(pd.DataFrame({"uqsindy": apart(first_fit, "lotka-volterra", 0), "SBR": apart(sbr)}).T)
 

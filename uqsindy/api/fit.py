@@ -1,5 +1,6 @@
 """`fit`: from measurements to the posterior over their equations."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Iterator
@@ -128,7 +129,9 @@ def _check_kept(model: Model, draws: int) -> None:
 def _as_model(data: Any, library: Any, statements: dict[str, Any]) -> Model:
     if not isinstance(data, Model):
         return Model(data, library, **statements)
-    if given := ["library"] * (library is not None) + list(statements):
+    defaults = {name: each.default for name, each in inspect.signature(fit).parameters.items()}
+    changed = [name for name, value in statements.items() if not np.array_equal(value, defaults.get(name, np.nan))]
+    if given := ["library"] * (library is not None) + changed:
         raise ModelError(f"A Model already settles {listed(given)}. Pass that to Model(...), or pass the data to fit.")
     return data
 
