@@ -102,7 +102,15 @@ def main():
     from benchmarks.trials import arguments, show
 
     given = arguments(
-        __doc__, parts="first", cases=",".join(CASES), beside="", python=sys.executable, repeats=1, seeds=20, draws=1000, cmdstan=""
+        __doc__,
+        parts="first",
+        cases=",".join(CASES),
+        beside="",
+        python=sys.executable,
+        repeats=1,
+        seeds=20,
+        draws=1000,
+        cmdstan="",
     )
     checkouts = [".", *filter(None, [given.beside])]
     if "first" in given.parts:

@@ -21,6 +21,7 @@ import uqsindy as uq
 from uqsindy.inference.mcmc import chains, sampling
 from uqsindy.inference.mcmc.chain import Chain
 from uqsindy.inference.mcmc.diagnostics import Diagnostics
+from uqsindy.inference.mcmc.walkers import Walkers
 from uqsindy.inference.settle import settle
 
 RUNS, NOISE, T = 24, 0.5, np.linspace(0, 3, 5)
@@ -73,6 +74,11 @@ def whole():
     return atlas
 
 
+@pytest.fixture(autouse=True)
+def long_chains(monkeypatch):
+    monkeypatch.setattr(sampling, "suits_walkers", lambda _: False)
+
+
 def spoilt(whole, supports=None, underrated=0.0):
     """The atlas, or its best few supports, with charts that are too narrow and masses that are too low."""
 
@@ -122,6 +128,13 @@ def test_nuts_out_of_turn_and_with_careful_steps_is_exact(whole, monkeypatch):
     record = walk(atlas := spoilt(whole, supports=1, underrated=6.0), 800, with_nuts=True)
     assert 0.35 < (record["n_steps"] > 0).mean() < 0.9
     assert_exact(atlas, record["theta"], record["switches"], within(atlas.best.mode.switches)[1])
+
+
+def test_walkers_carry_each_runs_start_along(whole, exact):
+    with np.errstate(all="ignore"):
+        walkers = Walkers(atlas := spoilt(whole, supports=1), 4, None, 1.0, np.random.default_rng(1), lambda *_: None)
+        record = walkers.extend_to(1500, 1500, np.inf)
+    assert_exact(atlas, record["theta"], record["switches"], exact)
 
 
 def test_slow_chains_start_afresh_with_more_charts_and_with_nuts(whole, exact, monkeypatch):

@@ -1,7 +1,5 @@
 """The moves for runs that differ, against quadrature: x' = a, where each run has its own a and its own start."""
 
-from contextlib import closing
-
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -10,8 +8,6 @@ from support import assert_within_mc_error
 
 import uqsindy as uq
 from uqsindy.inference.charts.inverse import invert
-from uqsindy.inference.mcmc.chain import Chain
-from uqsindy.inference.mcmc.chains import Chains
 from uqsindy.inference.mcmc.walkers import Walkers
 from uqsindy.inference.settle import settle
 
@@ -53,14 +49,6 @@ def test_steps_in_pooled_coordinates_are_exact(atlas):
         walkers._weigh = lambda theta, *_: np.full(len(theta), np.inf)  # No jump is ever accepted.
         assert_exact(atlas, walkers.extend_to(1500, 1500, np.inf))
     assert walkers._pooled_steps
-
-
-def test_sweeps_over_the_runs_are_exact(atlas, monkeypatch):
-    monkeypatch.setattr(Chain, "_take_offer", lambda *_: None)
-    with np.errstate(all="ignore"), closing(Chains(atlas, 4, 1, np.random.default_rng(1), lambda *_: None)) as chains:
-        for chain in chains._chains:
-            chain._sweeps, chain._nuts = True, None
-        assert_exact(atlas, chains.extend_to(400, 400, np.inf))
 
 
 def test_a_pooled_chart_is_undone_by_its_inverse(atlas):

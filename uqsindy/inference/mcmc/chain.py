@@ -11,7 +11,6 @@ from ..charts.atlas import Atlas
 from ..charts.pieces import Piece, shares
 from ..charts.proposals import locate, map_draws
 from .nuts import MOST_DEPTH, Nuts
-from .sweep import sweep_runs, sweep_shared
 
 _TARGET_ACCEPTANCE = 0.8
 # A turn's tries may take this many microseconds, and be this many.
@@ -21,7 +20,6 @@ _MOVE, _TRY, _LEAPFROG = 500, 4, 5
 _BY_ENTRY = 0.04  # A flip often needs a new chart, which takes this long for each entry of its frame.
 # A state is heavy, or very heavy, if its importance weight is this many nats above its piece's mean.
 _HEAVY, _VERY_HEAVY = 5.5, 7.0
-_POOR_EFFICIENCY = 0.25
 _RECORD = "z", "log_density", "energy", "acceptance_rate", "n_steps", "diverging", "step_size"
 
 
@@ -42,11 +40,6 @@ class State(NamedTuple):
 def tries_for(atlas: Atlas) -> int:
     """How many independent draws a turn chooses from."""
     return int(np.clip(min(8 / atlas.efficiency**3, _TURN / (atlas.density.draw_cost + _TRY)), 2, _MOST_TRIES))
-
-
-def needs_sweeps(atlas: Atlas) -> bool:
-    """Whether a population's charts are too poor for jumps. Its efficiency is then overrated, too."""
-    return atlas.pieces[0].chart.pooling is not None and atlas.efficiency < _POOR_EFFICIENCY
 
 
 class Chain:
@@ -71,7 +64,6 @@ class Chain:
         piece = max(self._pieces, key=lambda piece: piece.log_mass)
         # In many dimensions a chart's slight errors add up, but call for no shorter steps.
         self._error_scale = float(np.clip(np.sqrt((len(piece.mode.columns) + atlas.positions.local.size) / 25), 1, 3))
-        self._sweeps = nuts is not None and piece.chart.pooling is not None
         origin = piece.chart.origin()
         log_density = locate(self._density, [piece.chart], np.zeros(1, int), origin[None]).log_density[0]
         self.state = self.heaviest = self._state(piece, origin, log_density)
@@ -87,8 +79,6 @@ class Chain:
                 raise KeyboardInterrupt
             self._take_offer(offer, rest, total)
             self._flip()
-            if self._sweeps:
-                self._sweep()
             stats = self._slide(turn % self.nuts_period == 0, tune)
             records.append((self.state.z, self.state.log_density, *stats))
             pieces.append(self.state.piece)
@@ -149,12 +139,6 @@ class Chain:
         picked = (log_weights[side] + rng.gumbel(size=count)).argmax()
         self.state = self._state((piece, other)[side], z[picked], log_density[side, picked])
         self.work += 3 * _MOVE + 2 * count * self._try_cost + _BY_ENTRY * piece.chart.frame.size
-
-    def _sweep(self) -> None:
-        piece, z, log_density, _ = self.state
-        z, log_density = sweep_runs(self._density, piece.chart, z, log_density, self._rng)
-        self.state = self._state(piece, *sweep_shared(self._density, piece.chart, z, self._rng))
-        self.work += 3 * (_MOVE + self._density.batch * self._try_cost)
 
     def _slide(self, due: bool, tune: bool) -> tuple[float, ...]:
         """One NUTS transition, bold or careful, or none; and its statistics.

@@ -1,7 +1,8 @@
 """Metropolis steps in θ for many points at once. They need no chart, so they work wherever the posterior has mass.
 
 Every step moves along the ridge as one precision matrix describes it: the mean of Fisher's information over points of
-the posterior. Where the ridge bends, that mean is stiff in every direction that is stiff somewhere.
+the posterior. Where the ridge bends, that mean is stiff in every direction that is stiff somewhere. Each run's own
+unknowns follow a step in the shared ones, and take steps of their own, all runs at once.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from ..density import Density
 
 # Information is averaged over as many points as take about this many microseconds, within these limits.
 _PROBING, _FEWEST_PROBES, _MOST_PROBES = 2e4, 6, 48
-_FLIP_SHARE = 0.3
+_FLIP_SHARE, _BY_RUN_SHARE = 0.3, 0.35
 # A step along one axis is this many sds times Student's t with two degrees of freedom.
 _AXIS_STEP = 1.5
 # A step by the gap between two other points covers from this share of the gap to all of it.
@@ -45,48 +46,77 @@ class Steps:
     def __init__(
         self, density: Density, guide: Points, rng: np.random.Generator, pooling: Pooling | None = None
     ) -> None:
-        self._density, self._positions, self._rng, self._pooling = density, density.positions, rng, pooling
-        probes = int(np.clip(_PROBING / density.draw_cost / self._positions.size, _FEWEST_PROBES, _MOST_PROBES))
+        self._density, self._rng, self._pooling = density, rng, pooling
+        self._positions = positions = density.positions
+        self._own = positions.local if positions.local.size else np.zeros((1, 0), int)
         places = self._mapped(guide.theta, back=True)[0]
-        places = places[np.isfinite(places).all(axis=1)]
-        self._precision = self._mean_information(rng.permutation(places)[:probes])
-        self._pulls = places @ self._precision
-        switched = self._positions.switched
-        self._optional = switched[self._positions.slab_prior.probability < 1] if len(switched) else switched
+        self._guide = places[np.isfinite(places).all(axis=1)]
+        self._fit_metric()
+        switched = positions.switched
+        self._optional = switched[positions.slab_prior.probability < 1] if len(switched) else switched
         if pooling is not None:
             self._optional = self._optional[~pooling.values.any(axis=0)[self._optional]]
         on = guide.present[:, self._optional].mean(axis=0)
         self._doubts = np.cumsum(np.sqrt(on * (1 - on)) + 0.1)
         # The joint density holds the prior of an absent parameter, at 0. This is its logarithm.
-        self._at_zero = np.log(1 + np.isin(range(self._positions.size), self._positions.signed)) - np.log(2 * np.pi) / 2
+        self._at_zero = np.log(1 + np.isin(range(positions.shared), positions.signed)) - np.log(2 * np.pi) / 2
 
     def _mapped(self, places: np.ndarray, back: bool = False) -> tuple[np.ndarray, np.ndarray | float]:
         """θ for places in the kernel's coordinates, or the way `back`, and the log determinant."""
-        return (places, 0.0) if self._pooling is None else self._pooling.of_whole(places, self._positions.local, back)
+        return (places, 0.0) if self._pooling is None else self._pooling.of_whole(places, self._own, back)
 
-    def _mean_information(self, places: np.ndarray) -> np.ndarray:
-        """With every term present, and the prior's part counted, by forward differences."""
-        step, data = self._positions.step, self._density.data
-        theta = self._mapped(places[:, None] + np.vstack([0 * step, np.diag(step)]))[0]
-        outputs = self._density.outputs(theta.reshape(-1, len(step)), 1, "loc", "sd")
-        loc, sd = (each[:, data.measured].reshape(*theta.shape[:2], -1) for each in outputs)
-        units = *(sd[:, :1] / np.sqrt(each) for each in data.noise.information), 1.0
-        slopes = ((x[:, 1:] - x[:, :1]) / unit / step[:, None] for x, unit in zip((loc, sd, theta), units, strict=True))
-        mean = sum(np.nan_to_num(each @ each.mT, posinf=0, neginf=0).mean(axis=0) for each in slopes)
-        return mean + np.diag(1e-6 + 1e-11 * np.diag(mean))
+    def _fit_metric(self) -> None:
+        """The shared unknowns' precision, with each run's own summed out; and how those follow, and how they spread."""
+        shared, size = self._positions.shared, self._positions.size
+        probes = int(np.clip(_PROBING / self._density.draw_cost / shared, _FEWEST_PROBES, _MOST_PROBES))
+        information = self._information(self._rng.permutation(self._guide)[:probes])
+        information += (1e-6 + 1e-11 * information) * np.eye(information.shape[-1])
+        self._own_frame = np.linalg.inv(np.linalg.cholesky(information[:, shared:, shared:])).mT
+        follow = -self._own_frame @ self._own_frame.mT @ information[:, shared:, :shared]
+        self._precision = (information[:, :shared, :shared] + information[:, :shared, shared:] @ follow).sum(axis=0)
+        self._carry = np.eye(shared, size)
+        self._carry[:, self._own] = follow.transpose(2, 0, 1)
+        self._pulls = self._guide[:, :shared] @ self._precision
+
+    def _information(self, places: np.ndarray) -> np.ndarray:
+        """The mean (run, unknown, unknown) over places, for the shared unknowns and then a run's own, with the prior's."""
+        positions, data, own = self._positions, self._density.data, self._own
+        nudges = np.array([np.isin(range(positions.size), at) for at in [[], *range(positions.shared), *own.T]])
+        nudges = nudges * positions.step
+        theta = self._mapped(places[:, None] + nudges)[0]
+        outputs = self._density.outputs(theta.reshape(-1, positions.size), 1, "loc", "sd")
+        loc, sd = (each.reshape(*theta.shape[:2], *each.shape[1:]) for each in outputs)
+
+        def slopes(values: np.ndarray, weight: Any = 1.0) -> np.ndarray:
+            """(node or parameter, ..., nudge), by forward differences."""
+            change = np.nan_to_num((values[:, 1:] - values[:, :1]) * weight, posinf=0, neginf=0)
+            return np.moveaxis(change, (2, 1), (0, -1)) / nudges[1:].max(axis=1)
+
+        weights = (np.sqrt(each) * data.measured / sd[:, :1] for each in data.noise.information)
+        (by_loc, by_sd), prior = map(slopes, (loc, sd), weights), slopes(theta)
+        runs = self._density.runs if own.size else [slice(None)]
+        share = prior[: positions.shared] / np.sqrt(len(runs))
+        parts = ((by_loc[run], by_sd[run], prior[at], share) for run, at in zip(runs, own, strict=True))
+        tables = (np.concatenate([each.reshape(-1, len(nudges) - 1) for each in part]) for part in parts)
+        return np.array([rows.T @ rows for rows in tables]) / len(places)
 
     def run(self, points: Points, count: int) -> tuple[Points, np.ndarray]:
         """The points after `count` steps each, and the share of those that each accepted."""
-        (places, log_det), rng, accepted = self._mapped(points.theta, back=True), self._rng, np.zeros(len(points.theta))
+        (places, log_det), rng = self._mapped(points.theta, back=True), self._rng
         moving = Points(places.copy(), points.present.copy(), points.log_joint - log_det)
-        both = points.present[:, None] & points.present[..., None]
+        by_run = int(np.ceil(_BY_RUN_SHARE * count)) if self._own.size else 0
+        accepted, present = np.zeros(len(places)), points.present[:, : self._positions.shared]
+        both = present[:, None] & present[..., None]
         covariance = np.linalg.inv(np.where(both, self._precision, np.eye(both.shape[1]))) * both
-        for _ in range(count):
-            if len(self._optional) and rng.random() < _FLIP_SHARE:
+        # The runs' steps come at a random place, so that the whole is the same backwards.
+        for kind in rng.permutation([*rng.random(count - by_run), *[np.nan] * bool(by_run)]):
+            if np.isnan(kind):
+                accepted += self._by_run(moving, by_run)
+            elif len(self._optional) and kind < _FLIP_SHARE:
                 accepted += self._flip(moving, covariance)
             else:
-                move = self._along_axis(moving, covariance) if rng.random() < 0.5 else self._along_gap(covariance)
-                accepted += self._try(moving, moving.theta + move, moving.present, 0.0)
+                move = self._along_axis(covariance) if rng.random() < 0.5 else self._along_gap(covariance)
+                accepted += self._try(moving, moving.theta + move @ self._carry, moving.present, 0.0)
         theta, log_det = self._mapped(moving.theta)
         moved = Points(theta * moving.present, moving.present, moving.log_joint - log_det)
         moved.put(accepted == 0, points.take(accepted == 0))
@@ -100,19 +130,22 @@ class Steps:
         points.put(accepted, Points(places, present, log_joint).take(accepted))
         return accepted
 
-    def _along_axis(self, points: Points, covariance: np.ndarray) -> np.ndarray:
-        """Move one parameter, and let the others follow."""
-        rows, axis = (
-            np.arange(len(covariance)),
-            (self._rng.random(points.present.shape) + points.present).argmax(axis=1),
-        )
-        size = _AXIS_STEP * self._rng.standard_t(2, len(rows)) / np.sqrt(covariance[rows, axis, axis])
+    def _along_axis(self, covariance: np.ndarray) -> np.ndarray:
+        """Move one parameter that is present, and let the others follow."""
+        rows, variances = np.arange(len(covariance)), np.diagonal(covariance, 0, 1, 2)
+        axis = (self._rng.random(variances.shape) + (variances != 0)).argmax(axis=1)
+        size = _AXIS_STEP * self._rng.standard_t(2, len(rows)) / np.sqrt(variances[rows, axis])
         return size[:, None] * covariance[rows, axis]
+
+    def _gaps(self, values: np.ndarray, count: int) -> np.ndarray:
+        """Shares of the gaps between random pairs. Each run decides alone, so each needs a sign of its own."""
+        one, other = values[self._rng.integers(len(values), size=(2, count))]
+        luck = self._rng.uniform(-1, 1, (*one.shape[:-1], 1))
+        return np.sign(luck) * _LEAST_GAP ** np.abs(luck) * (one - other)
 
     def _along_gap(self, covariance: np.ndarray) -> np.ndarray:
         """Differential evolution (ter Braak and Vrugt, 2008), with the gap projected onto the present parameters."""
-        one, other = self._pulls[self._rng.integers(len(self._pulls), size=(2, len(covariance)))]
-        return _LEAST_GAP ** self._rng.random((len(covariance), 1)) * times(covariance, one - other)
+        return times(covariance, self._gaps(self._pulls, len(covariance)))
 
     def _flip(self, points: Points, covariance: np.ndarray) -> np.ndarray:
         """Switch one term on or off, let the others make up for it, and keep each covariance up to date."""
@@ -129,9 +162,34 @@ class Steps:
         sd, sign = _AXIS_STEP * np.sqrt(variance), np.where(drops, -1, 1)
         change = np.where(drops, -points.theta[rows, term], sd * rng.standard_t(2, len(rows)))
         log_proposal = -1.5 * np.log(2 + (change / sd) ** 2) - np.log(sd)
-        theta = (points.theta + change[:, None] * follow) * present
-        flips = self._try(points, theta, present, sign * (self._at_zero[term] - log_proposal))
-        follow, present = follow[flips], present[flips]
+        places = (points.theta + change[:, None] * follow @ self._carry) * present
+        flips = self._try(points, places, present, sign * (self._at_zero[term] - log_proposal))
+        follow, present = follow[flips], present[flips, : follow.shape[1]]
         covariance[flips] += (sign * variance)[flips, None, None] * follow[:, None] * follow[..., None]
         covariance[flips] *= present[:, None] & present[..., None]
         return flips
+
+    def _by_run(self, points: Points, count: int) -> np.ndarray:
+        """Given the shared unknowns the runs are independent, so each accepts or refuses its own steps."""
+        rng, own, places = self._rng, self._own, points.theta.copy()
+        switches, starts = points.present[:, self._positions.switched], [run.start for run in self._density.runs]
+
+        def heights_at(places: np.ndarray) -> np.ndarray:
+            (pointwise,) = self._density.outputs(theta := self._mapped(places)[0], switches, "pointwise")
+            heights = np.add.reduceat(pointwise.sum(axis=2), starts, axis=1) - (theta[:, own] ** 2).sum(axis=2) / 2
+            return np.nan_to_num(heights, nan=-np.inf)
+
+        heights = before = heights_at(places)
+        for _ in range(count):
+            trial, shape = places.copy(), (len(places), *own.shape)
+            if rng.random() < 0.5:
+                trial[:, own] += self._gaps(self._guide[:, own], len(places))
+            else:
+                reach = _AXIS_STEP / np.sqrt(shape[-1] * rng.chisquare(2, (*shape[:2], 1)) / 2)
+                trial[:, own] += reach * times(self._own_frame, rng.standard_normal(shape))
+            tried = heights_at(trial)
+            accepted = tried - heights > -rng.exponential(size=heights.shape)
+            places[:, own] = np.where(accepted[..., None], trial[:, own], places[:, own])
+            heights = np.where(accepted, tried, heights)
+        # The heights took each prior for a standard normal. One more test makes up for any that is not.
+        return self._try(points, places, points.present, (before - heights).sum(axis=1))

@@ -16,13 +16,13 @@ from ..draws import Record
 from ..importance import weighted_draws
 from .steps import Points, Steps
 
-# Beyond so many shared unknowns in one model, runs, or unknowns in all, steps are too short to compete with
-# NUTS and its sweeps. And beyond this cost of a draw, its compilation no longer counts against it.
-_MOST_PRESENT, _MOST_RUNS, _MOST_UNKNOWNS, _MOST_COST = 32, 16, 128, 1000
+# Beyond so many shared unknowns in one model, or among all, steps are too short to compete with NUTS. And beyond this
+# cost of a draw its compilation no longer counts against it, though it still cannot move many runs one by one.
+_MOST_PRESENT, _MOST_SHARED, _MOST_COST = 32, 100, 1000
 # So many walkers cannot reach the effective size that is asked for by their number alone. They have to mix.
 _WALKERS, _FEWEST_WALKERS, _FIRST_TURNS = 240, 40, 10
 _WARM_UPS, _WARM_UP_TURNS = 3, 2
-_MOST_TRIES, _TRIES_AT_ONCE = 8, 30_000
+_MOST_TRIES, _VALUES_AT_ONCE = 8, 1_000_000
 # A point is heavy if its importance weight is this many nats above the mean. The more are, the more steps a turn has.
 _HEAVY, _FEWEST_STEPS, _MOST_STEPS, _STEPS_BY_SHARE = 4.5, 3, 40, 150
 _WORTH_POOLING = 0.1
@@ -32,9 +32,8 @@ _EVALUATION, _TURN = 4, 50
 
 def suits_walkers(atlas: Atlas) -> bool:
     positions = atlas.positions
-    sizes = atlas.best.mode.end, len(positions.local), positions.size, atlas.density.draw_cost
-    small = np.less_equal(sizes, (_MOST_PRESENT, _MOST_RUNS, _MOST_UNKNOWNS, _MOST_COST)).all()
-    return bool(small) and not positions.has_noise_law
+    small = atlas.best.mode.end <= _MOST_PRESENT and positions.shared <= _MOST_SHARED and not positions.has_noise_law
+    return small and (atlas.density.draw_cost < _MOST_COST or bool(atlas.density.model.choices.varying))
 
 
 class Walkers:
@@ -142,7 +141,7 @@ class Walkers:
         turns, least = -(-goal // self._in_chain), _WARM_UPS * _WARM_UP_TURNS
         while (left := turns + max(turns // 4, least) - len(self._turns)) > 0 and self.work < max(most_work, 1e6):
             self._report("sampling", self._kept * self._in_chain, expected)
-            self._advance(min(left, _TRIES_AT_ONCE // (self._count * self._tries) + 1))
+            self._advance(min(left, _VALUES_AT_ONCE // (self._points.theta.size * self._tries) + 1))
         theta, present, log_joint, _, accepted = self._latest(min(turns, self._kept))
         return {name: values[:, :goal] for name, values in self._record(theta, present, log_joint, accepted).items()}
 
