@@ -1,6 +1,8 @@
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
+import grimp
 import pytest
 
 UNTOUCHED = """
@@ -26,6 +28,13 @@ assert "whole" in trace
 def test_importing_is_light_silent_and_changes_no_setting():
     result = subprocess.run([sys.executable, "-c", UNTOUCHED], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_no_files_import_each_other_even_for_annotations():
+    graph = grimp.build_graph("uqsindy", cache_dir=None)
+    files = graph.modules - {"uqsindy"}  # It names everything that is public, and lends out the version.
+    order = TopologicalSorter({name: graph.find_modules_directly_imported_by(name) & files for name in files})
+    assert len(list(order.static_order())) == len(files) > 100
 
 
 AFTER_ARVIZ = """

@@ -11,8 +11,8 @@ from scipy.signal import lfilter
 
 import uqsindy as uq
 from uqsindy.plots.checks import plot_elbo
+from uqsindy.results.forecasts.bands import central_interval
 from uqsindy.results.forecasts.drawing import series_of, smoothed
-from uqsindy.results.forecasts.forecast import central_interval
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import uqsindy as uq
-from uqsindy.results.forecasts.forecast import central_interval
+from uqsindy.results.forecasts.bands import central_interval
 
 RATES = np.linspace(0.4, 0.6, 400)
 

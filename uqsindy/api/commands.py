@@ -14,7 +14,7 @@ import numpy as np
 import uqsindy as uq
 
 from ..library.maps import SLACK, every_step
-from ..results.forecasts.forecast import check_probability
+from ..results.forecasts.bands import check_probability
 from ..results.forecasts.trajectories import forecast_times
 from ..results.storage import check_writable, replacing
 from .options import FIT_OPTIONS, chosen_library, given, read_data

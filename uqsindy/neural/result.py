@@ -17,7 +17,8 @@ from ..results import storage
 from ..results.display.printout import DIAGNOSTICS, IF_PRESENT, PROB, verdict_section
 from ..results.display.sections import Probability, Row, Section, as_html, as_text, estimate
 from ..results.draws import thin
-from ..results.forecasts.forecast import Forecast, central_interval
+from ..results.forecasts.bands import central_interval
+from ..results.forecasts.forecast import Forecast
 from ..results.posterior import Posterior, restored
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import xarray as xr
 from ..data.names import position
 from ..errors import ModelError
 from .draws import pooled
-from .forecasts.forecast import check_probability
+from .forecasts.bands import check_probability
 
 if TYPE_CHECKING:
     from ..model.model import Model

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from .draws import Ranking, pooled
-from .forecasts.forecast import check_probability
+from .forecasts.bands import check_probability
 
 if TYPE_CHECKING:
     from ..library.known.structure import Structure

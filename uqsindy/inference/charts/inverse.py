@@ -37,7 +37,7 @@ class Weigher:
         by_support: dict[bytes, list[int]] = {}
         for row, each in enumerate(switches):
             by_support.setdefault(each.tobytes(), []).append(row)
-        found = {}
+        found: dict[int, Piece] = {}
         for key, rows in by_support.items():
             pieces = self._supports[key].pieces if key in self._supports else []
             chosen = np.zeros(len(rows), int)

@@ -79,10 +79,10 @@ class Steps:
         self._pulls = self._guide[:, :shared] @ self._precision
 
     def _information(self, places: np.ndarray) -> np.ndarray:
-        """The mean (run, unknown, unknown) over places, for the shared unknowns and then a run's own, with the prior's."""
+        """The mean (run, unknown, unknown) over places, prior counted, for the shared unknowns and then a run's own."""
         positions, data, own = self._positions, self._density.data, self._own
-        nudges = np.array([np.isin(range(positions.size), at) for at in [[], *range(positions.shared), *own.T]])
-        nudges = nudges * positions.step
+        nudged: list[Any] = [[], *range(positions.shared), *own.T]
+        nudges = np.array([np.isin(np.arange(positions.size), at) * positions.step for at in nudged])
         theta = self._mapped(places[:, None] + nudges)[0]
         outputs = self._density.outputs(theta.reshape(-1, positions.size), 1, "loc", "sd")
         loc, sd = (each.reshape(*theta.shape[:2], *each.shape[1:]) for each in outputs)

@@ -170,7 +170,7 @@ class Walkers:
         return {name: values.reshape(*shape, *values.shape[1:]) for name, values in record.items()}
 
     def evidence(self) -> dict[str, float]:
-        """Importance sampling weighs the part that is not heavy, and the walkers say what share of the whole that is."""
+        """Importance sampling weighs the part that is not heavy, and the walkers give that part's share."""
         offered = np.exp(np.concatenate(self._offered) - self._heavy)
         light = np.where(offered <= 1, offered, 0)
         visits = (self._latest(self._kept)[3] <= self._heavy).reshape(self._count, -1).mean(axis=1) + 1e-9

@@ -127,8 +127,8 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
     elif memory.any():
         yield Finding(
             f"The disturbances of {listed(list(names[memory > 0]))} carry over from one row to the next, as when each "
-            f"reading is an average. Intervals on the coefficients may need to be {_inflation(memory.max()) ** 0.5:.1f} "
-            "times as wide. Fitting every second row weakens this."
+            f"reading is an average. Intervals on the coefficients may need to be "
+            f"{_inflation(memory.max()) ** 0.5:.1f} times as wide. Readings that lie further apart weaken this."
         )
 
 

@@ -13,14 +13,14 @@ from ...data.runs import Data, Run
 from ...errors import DataError
 from ...library.basis import lagged_names
 from ...library.maps import every_step
+from ..answer import Answer
 from ..draws import pooled
-from ..forecasts.forecast import Forecast, central_interval
+from ..forecasts.bands import central_interval
+from ..forecasts.forecast import Forecast
 from ..tables import scalars
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from ..posterior import Posterior
 
 RUNS_IN_PHASE_PORTRAIT = 3
 MOST_RUNS_WITH_EVERY_STATE = 3
@@ -31,7 +31,7 @@ LEAST_PROBABILITY_DRAWN = 0.05
 
 
 def plot_fit(
-    posterior: Posterior,
+    posterior: Answer,
     run: Any = None,
     prob: float = 0.9,
     *,
@@ -82,7 +82,7 @@ def plot_fit(
     return plot_bands(panels, data.time_name, prob, axes)
 
 
-def _group(posterior: Posterior, name: str) -> xr.Dataset:
+def _group(posterior: Answer, name: str) -> xr.Dataset:
     groups = posterior.idata.children
     return groups[name].to_dataset() if name in groups else xr.Dataset()
 
@@ -91,7 +91,7 @@ def _chosen_runs(data: Data, run: Any, most: int) -> list[Run]:
     return list(data.runs[:most]) if run is None else [data.runs[data.run_index(each)] for each in as_list(run)]
 
 
-def _forecast_over(posterior: Posterior, run: Run, unseen: Run | None, draws: int) -> Forecast:
+def _forecast_over(posterior: Answer, run: Run, unseen: Run | None, draws: int) -> Forecast:
     """The run and any later rows of it, at times that follow their own spacing finely enough for a smooth line."""
     t = run.t
     changes: dict[str, Any] = {}
@@ -106,7 +106,7 @@ def _forecast_over(posterior: Posterior, run: Run, unseen: Run | None, draws: in
     return posterior.predict(dense, run=run.label, draws=draws, **changes)
 
 
-def _one_step_series(posterior: Posterior, run: Run, prob: float) -> list[Any]:
+def _one_step_series(posterior: Answer, run: Run, prob: float) -> list[Any]:
     from ...plots.series import Series
     from ..forecasts.drawing import smoothed
 
@@ -124,7 +124,7 @@ def _one_step_series(posterior: Posterior, run: Run, prob: float) -> list[Any]:
 
 
 def plot_phase(
-    posterior: Posterior, x: str | None = None, y: str | None = None, run: Any = None, *, axes: Any = None
+    posterior: Answer, x: str | None = None, y: str | None = None, run: Any = None, *, axes: Any = None
 ) -> Figure:
     """Draw one state against another (by default the first two) for some draws, over the data.
 
@@ -158,7 +158,7 @@ def plot_phase(
     return draw(paths, points[~np.isnan(points).any(axis=1)], pair, axes, joined=not step)
 
 
-def plot_inclusion(posterior: Posterior, *, axes: Any = None) -> Figure:
+def plot_inclusion(posterior: Answer, *, axes: Any = None) -> Figure:
     """Map the probability of each term in each equation."""
     from ...plots.terms import plot_inclusion as draw
 
@@ -168,7 +168,7 @@ def plot_inclusion(posterior: Posterior, *, axes: Any = None) -> Figure:
     return draw(probability, posterior.ranking.supports[0], list(inclusion.index), posterior.left_sides, axes)
 
 
-def _leading_terms(posterior: Posterior) -> list[tuple[str, int, int]]:
+def _leading_terms(posterior: Answer) -> list[tuple[str, int, int]]:
     """The label, term and equation of the most probable coefficients that were inferred."""
     inclusion = posterior.inclusion
     free, _ = posterior.declared
@@ -181,7 +181,7 @@ def _leading_terms(posterior: Posterior) -> list[tuple[str, int, int]]:
     ]
 
 
-def plot_coefficients(posterior: Posterior, *, axes: Any = None) -> Figure:
+def plot_coefficients(posterior: Answer, *, axes: Any = None) -> Figure:
     """Draw the distribution of each probable coefficient, given that its term is present."""
     from ...plots.terms import plot_distributions
 
@@ -194,7 +194,7 @@ def plot_coefficients(posterior: Posterior, *, axes: Any = None) -> Figure:
     return plot_distributions(panels, axes)
 
 
-def plot_trace(posterior: Posterior, *, axes: Any = None) -> Figure:
+def plot_trace(posterior: Answer, *, axes: Any = None) -> Figure:
     """Draw the chains of the probable coefficients, the noise and the number of terms."""
     from ...plots.checks import plot_traces
 
@@ -212,7 +212,7 @@ def _cells_by_state(observed: xr.DataArray) -> dict[str, np.ndarray]:
     return {str(name): states == name for name in dict.fromkeys(states)}
 
 
-def plot_residuals(posterior: Posterior, *, axes: Any = None) -> Figure:
+def plot_residuals(posterior: Answer, *, axes: Any = None) -> Figure:
     """Draw the best draw's standardised residuals against time and against the fitted value."""
     from ...plots.checks import plot_residuals as draw
 
@@ -229,7 +229,7 @@ def plot_residuals(posterior: Posterior, *, axes: Any = None) -> Figure:
     return draw(states, posterior.model.data.time_name if timed else "row of the regression", axes)
 
 
-def plot_ppc(posterior: Posterior, *, axes: Any = None) -> Figure:
+def plot_ppc(posterior: Answer, *, axes: Any = None) -> Figure:
     """Check the data against data simulated from the fit: their distribution, and the bands' coverage."""
     from ...plots.checks import plot_predictive_check
 
@@ -241,7 +241,7 @@ def plot_ppc(posterior: Posterior, *, axes: Any = None) -> Figure:
     )
 
 
-def plot_elbo(posterior: Posterior, *, axes: Any = None) -> Figure:
+def plot_elbo(posterior: Answer, *, axes: Any = None) -> Figure:
     """Draw the evidence lower bound at each step of a variational fit."""
     from ...plots.checks import plot_elbo as draw
 

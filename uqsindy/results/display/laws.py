@@ -8,19 +8,18 @@ import numpy as np
 
 from ...errors import ModelError
 from ...model.scales import rough_states
+from ..answer import Answer
 from ..draws import thin
-from ..forecasts.forecast import check_probability
+from ..forecasts.bands import check_probability
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from ..posterior import Posterior
 
 _DRAWS, _POINTS = 1000, 120
 _SHOWN = 0.001, 0.999  # The stretch of each state's values.
 
 
-def plot_diffusion(posterior: Posterior, prob: float = 0.9, *, axes: Any = None) -> Figure:
+def plot_diffusion(posterior: Answer, prob: float = 0.9, *, axes: Any = None) -> Figure:
     """Draw each state's drift and g² against that state, over all models. Other variables stay at their medians."""
     from ...plots.laws import Law, plot_laws
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...data.runs import input_rules
 from ...dynamics.notation import number
 from ...library.expressions import symbols_in
+from ..answer import Answer
 from ..tables import scalars, statistics
 from .sections import Probability, Row, Section, estimate
-
-if TYPE_CHECKING:
-    from ..posterior import Posterior
 
 PROB = 0.9
 IF_PRESENT = ("probability", "mean if present", f"{PROB:.0%} interval if present")
@@ -39,13 +36,13 @@ DIAGNOSTICS = {
 }
 
 
-def sections(posterior: Posterior) -> list[Section]:
+def sections(posterior: Answer) -> list[Section]:
     """The print-out, in the order in which a reader needs it."""
     found = [_best_model, _terms, _shared, _between_runs, _rivals, _library, _other_unknowns, _verdict]
     return [section for build in found if (section := build(posterior)) is not None]
 
 
-def _best_model(posterior: Posterior) -> Section:
+def _best_model(posterior: Answer) -> Section:
     ranking = posterior.ranking
     title = f"Most probable model (probability {Probability(ranking.probabilities[0])})"
     remarks = []
@@ -63,7 +60,7 @@ def _best_model(posterior: Posterior) -> Section:
     return Section(title, text, remarks, warning=not posterior.reliable)
 
 
-def _terms(posterior: Posterior) -> Section | None:
+def _terms(posterior: Answer) -> Section | None:
     table = posterior.coefficients(PROB)
     best = posterior.ranking.supports[0].T.ravel()
     probability = table["probability"].to_numpy()
@@ -96,7 +93,7 @@ def _terms(posterior: Posterior) -> Section | None:
     return Section("Terms", table=rows, caption=caption)
 
 
-def _shared(posterior: Posterior) -> Section | None:
+def _shared(posterior: Answer) -> Section | None:
     rows: list[Row] = []
     for (name,), values in scalars(posterior.sample, "shared_coefficient"):
         present = values != 0
@@ -105,7 +102,7 @@ def _shared(posterior: Posterior) -> Section | None:
     return Section("Named and shared coefficients", table=[["name", *IF_PRESENT], *rows]) if rows else None
 
 
-def _between_runs(posterior: Posterior) -> Section | None:
+def _between_runs(posterior: Answer) -> Section | None:
     if (table := posterior.variation(PROB)).empty:
         return None
     if not posterior.model.choices.varying:
@@ -119,7 +116,7 @@ def _between_runs(posterior: Posterior) -> Section | None:
     return Section("Between runs", table=rows, caption=caption)
 
 
-def _rivals(posterior: Posterior) -> Section | None:
+def _rivals(posterior: Answer) -> Section | None:
     ranking = posterior.ranking
     if len(ranking.supports) == 1:
         return None
@@ -131,7 +128,7 @@ def _rivals(posterior: Posterior) -> Section | None:
     return Section("Rival models", table=rows, caption=caption)
 
 
-def _describe_change(posterior: Posterior, support: np.ndarray) -> str:
+def _describe_change(posterior: Answer, support: np.ndarray) -> str:
     """How a set of terms differs from the most probable one."""
     terms, best = posterior.inclusion.index, posterior.ranking.supports[0]
     changes = []
@@ -142,12 +139,12 @@ def _describe_change(posterior: Posterior, support: np.ndarray) -> str:
     return textwrap.shorten("; ".join(changes), CHANGE_WIDTH, placeholder=" ...")
 
 
-def _library(posterior: Posterior) -> Section | None:
+def _library(posterior: Answer) -> Section | None:
     note = posterior.idata.attrs.get("library")
     return Section("Library", paragraphs=[note]) if note else None
 
 
-def _other_unknowns(posterior: Posterior) -> Section:
+def _other_unknowns(posterior: Answer) -> Section:
     sample, accumulators = posterior.sample, getattr(posterior.model.basis, "accumulators", ())
     kinds = {"sigma": "noise sigma of {}", "process_noise": "process noise of {}"}
     kinds |= {"noise_time": "correlation time of the noise of {}", "noise_share": "correlated share of the noise of {}"}
@@ -166,7 +163,7 @@ def _other_unknowns(posterior: Posterior) -> Section:
     )
 
 
-def _inner_parameters(posterior: Posterior) -> Iterator[Row]:
+def _inner_parameters(posterior: Answer) -> Iterator[Row]:
     """Each over the draws in which it acts. In the others it only repeats its prior."""
     basis, included = posterior.model.basis, posterior.sample["included"].any("equation").values
     for (name,), values in scalars(posterior.sample, "parameters"):
@@ -177,7 +174,7 @@ def _inner_parameters(posterior: Posterior) -> Iterator[Row]:
             yield [f"{name}, if present", *_estimate_of(values[acts])]
 
 
-def _errors(posterior: Posterior) -> list[str]:
+def _errors(posterior: Answer) -> list[str]:
     model, chances = posterior.model, posterior.error_models()["probability"]
     if model.form != "trajectory":
         return [f"The likelihood is a regression in the {model.form} form, with normal noise."]
@@ -192,7 +189,7 @@ def _estimate_of(values: np.ndarray) -> tuple[str, str]:
     return estimate(mean, lower, upper) if np.ptp(values) else (number(values.flat[0], 6), "fixed")
 
 
-def _verdict(posterior: Posterior) -> Section:
+def _verdict(posterior: Answer) -> Section:
     attrs, sizes = posterior.idata.attrs, posterior.sample.sizes
     prior = type(posterior.model.prior).__name__
     facts = [f"Prior {prior}", f"method {attrs['method']}", f"{sizes['chain']} x {sizes['draw']} draws"]

@@ -5,17 +5,15 @@ from __future__ import annotations
 import base64
 import io
 from html import escape
-from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 from ... import __version__
+from ..answer import Answer
+from . import figures, laws
 from .printout import sections
 from .sections import Section, as_html
-
-if TYPE_CHECKING:
-    from ..posterior import Posterior
 
 PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -42,17 +40,17 @@ footer {{margin-top: 3em; color: #666; font-size: .85em}}
 DPI = 150
 
 
-def html_report(posterior: Posterior, title: str) -> str:
+def html_report(posterior: Answer, title: str) -> str:
     """The whole page, with its figures embedded."""
     best, *details, verdict = sections(posterior)
     parts = [
         as_html([best, verdict]),
-        _figure("The fit and the data", posterior.plot_fit()),
+        _figure("The fit and the data", figures.plot_fit(posterior)),
         as_html(details),
-        *([_figure("Drift and diffusion", posterior.plot_diffusion())] if posterior.diffusion else []),
-        _figure("Probability of each term", posterior.plot_inclusion()),
-        _figure("Coefficients", posterior.plot_coefficients()),
-        _figure("Residuals", posterior.plot_residuals()),
+        *([_figure("Drift and diffusion", laws.plot_diffusion(posterior))] if posterior.diffusion else []),
+        _figure("Probability of each term", figures.plot_inclusion(posterior)),
+        _figure("Coefficients", figures.plot_coefficients(posterior)),
+        _figure("Residuals", figures.plot_residuals(posterior)),
         as_html([Section("The model that was fitted", str(posterior.model))]),
     ]
     return PAGE.format(title=escape(title), body="\n".join(parts), version=__version__)

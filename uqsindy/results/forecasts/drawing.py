@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -16,16 +14,14 @@ from ...data.names import listed
 from ...data.runs import Data, Run
 from ...errors import DataError
 from ...plots.series import Points, Series
-
-if TYPE_CHECKING:
-    from .forecast import Forecast
+from .bands import Bands
 
 _WIDEST_WINDOW, _SHORT_WINDOW = 31, 9
 _MOST_ERRORS = 3  # Smoothing moves an edge by at most this many of its Monte Carlo errors.
 _LONG_GAP = 4  # No curve is drawn across an interval that is this many times as long as those beside it.
 
 
-def series_of(forecast: Forecast, prob: float, held_out: Data | None) -> list[Series]:
+def series_of(forecast: Bands, prob: float, held_out: Data | None) -> list[Series]:
     """A panel for each state."""
     t, curves = _curves(forecast, prob)
     if (past := forecast.filtered) is not None and np.isfinite(forecast._filtered_until()):
@@ -44,7 +40,7 @@ def series_of(forecast: Forecast, prob: float, held_out: Data | None) -> list[Se
     ]
 
 
-def _unseen(forecast: Forecast, held_out: Data) -> xr.DataArray:
+def _unseen(forecast: Bands, held_out: Data) -> xr.DataArray:
     """The held-out values (time, state) of the forecast's run, without any rows that were fitted."""
     if (run := held_out_run(held_out, forecast.run, forecast.time_origin)) is None:
         labels = listed([each.label for each in held_out.runs])
@@ -69,7 +65,7 @@ def held_out_run(held_out: Data, label: str | None, origin: str | None, alone: b
     return runs[0].shifted(offset) if runs else None
 
 
-def _curves(forecast: Forecast, prob: float) -> tuple[np.ndarray, np.ndarray]:
+def _curves(forecast: Bands, prob: float) -> tuple[np.ndarray, np.ndarray]:
     """Rising times, and (curve, time, state): the median, the band's edges, and those with measurement noise."""
     t, order = np.unique(forecast.draws["time"].values, return_index=True)
     median = forecast.median.values[order]
@@ -93,7 +89,7 @@ def smoothed(edges: np.ndarray, centre: np.ndarray, prob: float, draws: int) -> 
     return edges + np.where(np.isfinite(change), change, 0)
 
 
-def _follow_the_record(t: np.ndarray, curves: np.ndarray, names: pd.Index, past: Forecast, prob: float) -> None:
+def _follow_the_record(t: np.ndarray, curves: np.ndarray, names: pd.Index, past: Bands, prob: float) -> None:
     """Within the record, put in the filter's curves, from which the forecast carries on without a jump."""
     nodes, theirs = _curves(past, prob)
     inside = (t >= nodes[0]) & (t < nodes[-1])

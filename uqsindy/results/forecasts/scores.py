@@ -17,8 +17,8 @@ from ...library.known.positivity import is_absent
 from ...model.observations import Measurements
 from ..draws import thin
 from ..mixture import shares
+from .bands import central_interval
 from .driving import Changes
-from .forecast import central_interval
 from .measuring import log_density
 from .trajectories import DEFAULT_DRAWS, continue_run, forecast_times, measure, start_afresh
 
