@@ -14,7 +14,7 @@ from ..data.checks import MOST_DRAWS, check_seed, check_whole
 from ..data.names import listed
 from ..errors import ConvergenceWarning, ModelError
 from ..inference.averaging import Report, Sampler
-from ..inference.settle import settle
+from ..inference.settle import Searched, settle
 from ..inference.variational.svi import GUIDES
 from ..model.model import Model
 from ..model.statement import takes_statements
@@ -74,13 +74,14 @@ def posterior_of(
     draws: int | None = None,
     progress: bool | None = None,
     grows: bool = False,
+    found: Searched | None = None,
 ) -> Posterior:
     """`fit` for a model that is sampled as it is or, if `open_ended`, only stands for its statement."""
     rng = np.random.default_rng(seed)
     # Overflow is how a bad candidate shows itself, and BLAS threads only slow down matrices this small.
     with np.errstate(all="ignore"), one_thread(), _progress(progress) as report:
         report("searching", 0, 0)
-        settled = settle(model, open_ended, rng, grows)
+        settled = settle(model, open_ended, rng, grows, found)
         leader, *others = parts = Sampler(method, guide, chains, draws, rng, report).average(settled.rivals)
         total = sum(part.draws.stats["lp"].size for part in parts)
         trees = [inference_data(part.density, part.draws, method, rng, total) for part in parts]

@@ -10,6 +10,7 @@ import numpy as np
 from ..data.names import as_list, position
 from ..data.runs import Data
 from ..errors import ConvergenceWarning, DataError, ModelError, ignoring
+from ..inference.settle import searched
 from ..model.model import Model
 from ..model.priors.stated import SpikeSlab
 from ..model.statement import takes_statements
@@ -55,16 +56,17 @@ def fit_neural(
     model = Model(data, library, **statements | {"varying": False})
     gated, layer = _network_for(model, equations, reads)
     with np.errstate(all="ignore"), one_thread():
-        screening = screen(model, layer, gated)
+        found = searched(model, open_ended=True)
+        screening = screen(model, found, layer, gated)
     chances, run = screening.chances(), partial(posterior_of, open_ended=True, seed=seed, progress=progress)
     in_full = partial(run, method=method, guide=guide, draws=draws)
     with ignoring(ConvergenceWarning):  # Only the fit that is kept should warn.
         if chances[0] < _SURELY_SHUT:
-            alone = run(model, method="gaussian")
+            alone = run(model, method="gaussian", found=found)
             kept = in_full(screening.open_model(beside=alone.model))
             chances = screening.chances(kept.idata.attrs["log_evidence"] - alone.idata.attrs["log_evidence"])
         if chances[0] >= 0.5:
-            kept = alone = in_full(model)
+            kept = alone = in_full(model, found=found)
     result = NeuralFit(kept, alone, screening.gates(chances, opened=kept is not alone))
     if not result.reliable:
         warnings.warn(" ".join(result.notes), ConvergenceWarning, stacklevel=2)

@@ -80,17 +80,19 @@ class Settled(NamedTuple):
     library_note: str = ""
 
 
-def settle(model: Model, open_ended: bool, rng: np.random.Generator, grows: bool = False) -> Settled:
+def settle(
+    model: Model, open_ended: bool, rng: np.random.Generator, grows: bool = False, found: Searched | None = None
+) -> Settled:
     """Search, and chart the error models that hold weight.
 
     If `open_ended`, the data settle what the statement leaves open. If not, the model changes in its solver alone.
-    If it `grows`, its library takes in the terms that the evidence pays for.
+    If it `grows`, its library takes in the terms that the evidence pays for. `found` spares a search that was made.
     """
     if model.system is not None:
         return Settled([Rival(_chart_system(model, open_ended, rng), 0.0)], ())
     if model.basis.noise_terms:
         return _settle_noise_law(model, open_ended, grows, rng)
-    found, note = searched(model, open_ended), ""
+    found, note = found or searched(model, open_ended), ""
     if grows:
         keep_rivals = isinstance(model.prior, SpikeSlab)
         note, grown, fits = grow(found.shooting, found.stages, keep_rivals, found.correlation_gain)

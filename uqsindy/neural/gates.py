@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inference.settle import searched
+from ..inference.settle import Searched, searched
 from ..model.model import Model
 from ..model.scales import rough_states
 from ..numerics.algebra import log_det, log_sum_exp, normalised, triangle
@@ -94,13 +94,13 @@ def rough_visits(model: Model) -> Visits:
     return Visits(rough_states(grid, basis, hidden_mean), grid.inputs, grid.t, basis.parameter_guess)
 
 
-def screen(model: Model, layer: Layer, equations: Sequence[int]) -> Screening:
+def screen(model: Model, alone: Searched, layer: Layer, equations: Sequence[int]) -> Screening:
     """Fit the network to all these equations at once, and weigh every pattern of open gates."""
     rough = rough_visits(model)
     relative = np.where(layer.steep, _SEARCH_ROUGHNESS, 1.0)
     searched_sd = of_unit_size(model, layer, rough, Units(equations, relative))
     whole = with_network(model, layer, rough, [Units(equations, searched_sd)])
-    fit = searched(whole, True, _library_fit(model, whole)).screened[0].fit
+    fit = searched(whole, True, _library_fit(alone, whole)).screened[0].fit
     shooting, (level, (estimate, *_)) = fit.shooting, fit.stage
     system = fit.linearised().system
 
@@ -117,12 +117,10 @@ def screen(model: Model, layer: Layer, equations: Sequence[int]) -> Screening:
     return Screening(model._copy(choices=shooting.model.choices), layer, visits, patterns)
 
 
-def _library_fit(model: Model, whole: Model) -> list[Guess]:
+def _library_fit(alone: Searched, whole: Model) -> list[Guess]:
     """The library's own best fit with g = 0, if it leaves only white noise. A search with the weights can miss it."""
-    if not model.statement.allows_process_noise:
-        return []
-    fit = searched(model, open_ended=True).screened[0].fit
-    if any(fit.error_model.kind):
+    fit = alone.screened[0].fit
+    if any(fit.error_model.kind) or not whole.statement.allows_process_noise:
         return []
     level, shooting = fit.stage.level, fit.shooting
     xi, inner = shooting.xi(level, fit.best), shooting.flow(level.stiff).law(fit.best.theta)[0][1]

@@ -18,6 +18,8 @@ _QUANTITIES = "sigma", "process_noise", "correlation_time", "white_ratio"
 _PROBE, _LONGEST_MOVE = 0.25, 1.5
 # The arithmetic that the fits of one error model may take, and the most fits.
 _WORK, _MOST_FITS = 2e7, 150
+# On a path of so many values a change of scale moves the fit so little that one linear step finds it.
+_LONG_PATH = 1000
 
 
 class NoiseFit:
@@ -82,7 +84,9 @@ class NoiseFit:
     def _trial(self, move: np.ndarray) -> tuple[float, np.ndarray, Estimate]:
         self._fits_left -= 1
         theta = self._theta + move
-        estimate = self._smoother(theta, self.best).fit(self.best, iterations=2)
+        estimate = self._smoother(theta, self.best).fit(
+            self.best, iterations=1 if self.best.path.size > _LONG_PATH else 2
+        )
         return self._height(theta, estimate), theta, estimate
 
     def _climb(self, direction: np.ndarray, precision: float) -> float:
