@@ -77,6 +77,10 @@ def test_a_seed_fixes_the_draws_and_a_fitted_model_is_kept(predators):
     assert uq.fit(uq.datasets.lotka_volterra()).idata["posterior"].equals(predators.idata["posterior"])
 
 
+def test_a_model_may_stand_beside_keywords_at_their_defaults(predators):
+    assert uq.fit(predators.model, noise="auto", known=None, method="gaussian").model.priors is predators.model.priors
+
+
 def test_a_second_data_set_of_the_same_size_compiles_nothing(predators, caplog):
     before, run = len(compiled._executables), uq.datasets.lotka_volterra(seed=1).runs[0]
     with jax.log_compiles(), caplog.at_level(logging.WARNING):

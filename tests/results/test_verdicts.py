@@ -6,6 +6,7 @@ import pde_support
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import signal
 from support import assert_recovers, measure, says, solve
 
 import uqsindy as uq
@@ -161,3 +162,13 @@ def test_a_forecast_says_when_it_leaves_the_data():
     assert "leaves the region" in far.plot().axes[0].get_title("right")
     # The spiral goes on towards its centre, which is within each state's range but far from every reading.
     assert 12 < posterior.predict(8 + 8 * t, draws=100).leaves_data_at < 50
+
+
+def test_averaged_readings_of_a_disturbed_state_are_no_misfit_but_a_hidden_state_is():
+    rng = np.random.default_rng(0)
+    fine = signal.lfilter([1], [1, -0.97], 0.3 * rng.standard_normal(12_000))
+    options = {"library": uq.Polynomial(1), "process_noise": "infer", "noise_correlation": 0}
+    averaged = fit(uq.Data(fine.reshape(-1, 10).mean(axis=1), np.arange(1200.0)), **options)
+    assert averaged.reliable and says(averaged, "carry over from one row to the next")
+    driven = signal.lfilter([1], [1, -0.9], fine[:1200])
+    assert says(fit(uq.Data(driven, np.arange(1200.0)), **options), "does not fit")

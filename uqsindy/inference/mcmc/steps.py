@@ -90,6 +90,7 @@ class Steps:
         def slopes(values: np.ndarray, weight: Any = 1.0) -> np.ndarray:
             """(node or parameter, ..., nudge), by forward differences."""
             change = np.nan_to_num((values[:, 1:] - values[:, :1]) * weight, posinf=0, neginf=0)
+            change = np.clip(change, -1e100, 1e100)  # So that its square is finite too.
             return np.moveaxis(change, (2, 1), (0, -1)) / nudges[1:].max(axis=1)
 
         weights = (np.sqrt(each) * data.measured / sd[:, :1] for each in data.noise.information)

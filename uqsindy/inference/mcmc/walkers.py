@@ -13,7 +13,7 @@ from ...numerics.algebra import log_sum_exp
 from ..charts.atlas import Atlas
 from ..charts.inverse import Weigher
 from ..draws import Record
-from ..importance import weighted_draws
+from ..importance import affordable, weighted_draws
 from .steps import Points, Steps
 
 # Beyond so many shared unknowns in one model, or among all, steps are too short to compete with NUTS. And beyond this
@@ -63,7 +63,7 @@ class Walkers:
         self._offered: list[np.ndarray] = []
         self._turns: list[tuple[np.ndarray, ...]] = []
 
-        points, log_weights = self._draw(max(4 * self._tries * self._count, 400))
+        points, log_weights = self._draw(affordable(atlas, 1e5, max(2 * self._count, 200), 8000 + 2 * self._count))
         # One heavy draw must not set the level by which the others are judged.
         self._heavy = (
             log_sum_exp(np.minimum(log_weights, np.sort(log_weights)[-10])) - np.log(len(log_weights)) + _HEAVY
@@ -173,6 +173,7 @@ class Walkers:
         """Importance sampling weighs the part that is not heavy, and the walkers give that part's share."""
         offered = np.exp(np.concatenate(self._offered) - self._heavy)
         light = np.where(offered <= 1, offered, 0)
-        visits = (self._latest(self._kept)[3] <= self._heavy).reshape(self._count, -1).mean(axis=1) + 1e-9
+        visits = (self._latest(self._kept)[3] <= self._heavy).reshape(self._count, -1).mean(axis=1)
+        visits[0] = max(visits[0], 0.5 / self._kept)  # A share that was never seen is small, but not zero.
         error = np.hypot(*(each.std() / each.mean() / np.sqrt(len(each)) for each in (light, visits)))
         return {"log_evidence": self._heavy + np.log(light.mean() / visits.mean()), "log_evidence_error": error}
