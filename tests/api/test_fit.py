@@ -112,7 +112,8 @@ def test_a_fit_stopped_early_is_unreliable_and_says_what_to_do(predators):
 
 
 def test_the_cap_on_draws_is_reported(predators, monkeypatch):
-    monkeypatch.setattr("uqsindy.inference.mcmc.sampling.affordable", lambda *_: 40)
+    monkeypatch.setattr("uqsindy.inference.mcmc.walkers._WALKERS", 1)
+    monkeypatch.setattr("uqsindy.inference.mcmc.walkers._FIRST_TURNS", 4)
     monkeypatch.setattr("uqsindy.inference.mcmc.sampling._MOST_WORK", 1)
     monkeypatch.setattr("uqsindy.inference.mcmc.sampling._MOST_EVALUATIONS", 1)
     with pytest.warns(uq.ConvergenceWarning, match="Pass draws="):
@@ -134,6 +135,7 @@ def test_an_interrupt_stops_every_chain(predators, monkeypatch, request):
     # A shell's background jobs start with the signal ignored.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    monkeypatch.setattr("uqsindy.inference.mcmc.sampling.suits_walkers", lambda _: False)  # They use no threads.
     turns, flip = [], Chain._flip
 
     def interrupting(chain):

@@ -126,17 +126,17 @@ def observed_time_scale(grid: Grid) -> float:
     return float(np.exp(-np.log(np.maximum(paces, 1e-2 / _longest_run(grid))).mean()))
 
 
-def autocorrelation_test(series: list[np.ndarray], lags: int = 5) -> tuple[float, float]:
-    """The Box-Pierce p-value for white noise of mean zero, pooled over runs, and the lag-one correlation."""
+def autocorrelation_test(series: list[np.ndarray], lags: int = 5) -> tuple[float, np.ndarray]:
+    """The Box-Pierce p-value for white noise of mean zero, pooled over runs, and the correlations by lag."""
     gap = np.full(lags, np.nan)
     values = np.concatenate([piece for part in series for piece in (part, gap)])
     variance = np.nanmean(values**2)
     products = [values[lag:] * values[:-lag] / variance for lag in range(1, lags + 1)]
     tested = [(np.nansum(pairs), count) for pairs in products if (count := np.isfinite(pairs).sum())]
     if not tested:
-        return 1.0, 0.0
+        return 1.0, np.zeros(1)
     statistic = sum(total**2 / count for total, count in tested)
-    return float(chdtrc(len(tested), statistic)), float(tested[0][0] / tested[0][1])
+    return float(chdtrc(len(tested), statistic)), np.array([total / count for total, count in tested])
 
 
 def is_featureless(grid: Grid, column: np.ndarray) -> bool:

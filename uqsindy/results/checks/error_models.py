@@ -153,10 +153,11 @@ def _pattern(fit: FitRecord, residuals: np.ndarray) -> tuple[bool, float]:
     if rms(residuals) < 0.5:  # They are below the least noise that the model allows.
         return False, 0.0
     residuals, correlated = np.clip(residuals, -4, 4), fit.model.choices.correlated
-    p_value, correlation = autocorrelation_test([residuals[run][seen[run]] for run in grid.runs])
+    p_value, (correlation, *later) = autocorrelation_test([residuals[run][seen[run]] for run in grid.runs])
     # Correlated noise is only ever roughly of the model's shape, so what it leaves may still follow itself.
     memory = correlation if p_value < SIGNIFICANCE and correlation > 0.1 and not correlated else 0.0
-    if memory > _BRIEF_MEMORY * (ErrorModel.of(fit.model.choices).disturbed and not fit.model.basis.step):
+    brief = memory <= _BRIEF_MEMORY and np.abs(later).max(initial=0) < memory / 2
+    if memory and not (brief and ErrorModel.of(fit.model.choices).disturbed and not fit.model.basis.step):
         return True, 0.0
     filtered = fit.model.process_noise or correlated
     return filtered and dependence_on_states(fit, residuals, memory)[0] < SIGNIFICANCE, memory
