@@ -6,8 +6,8 @@ import pde_support
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import signal
-from support import assert_recovers, measure, says, solve
+from scipy import signal, stats
+from support import assert_recovers, assert_within_mc_error, measure, says, solve
 
 import uqsindy as uq
 from uqsindy.data.wraps import refuse_wrapped_angles
@@ -106,13 +106,19 @@ def test_an_early_epidemic_fixes_only_its_growth_rate():
         x0={"S": 1.4e9},
         signs={"beta": "+", "gamma": "+"},
     )
-    (note,) = (
-        note
-        for note in uq.fit(uq.Data({"I": cases}, np.arange(12)), known=known, process_noise=0).notes
-        if "prior" in note
-    )
+    posterior = uq.fit(uq.Data({"I": cases}, np.arange(12)), known=known, process_noise=0)
+    (note,) = (note for note in posterior.notes if "prior" in note)
     growth = float(note.partition("the data fix only beta - gamma, at ")[2].split()[0])
     assert growth == pytest.approx(np.polyfit(np.arange(12), np.log(cases), 1)[0], abs=0.03)
+
+    # So gamma follows its prior, times beta's at gamma + growth: a plateau on one side and a thin ridge on the other.
+    beta, gamma = (
+        stats.lognorm(s.spread, scale=np.exp(s.centre)) for s in posterior.model.priors.unknowns.coefficients.own.sites
+    )
+    grid = gamma.ppf(np.linspace(0, 1, 20_001)[1:-1])
+    weights = beta.pdf(grid + growth)
+    for end in (0.005, 0.2, 2):
+        assert_within_mc_error(posterior.parameter("gamma").values < end, weights[grid < end].sum() / weights.sum())
 
 
 def test_a_long_tail_is_not_a_second_mode():

@@ -8,12 +8,13 @@ from ..model.model import Model
 from ..search.flow import eigenvalues
 from .charts.atlas import Atlas
 from .density import Density
+from .draws import Draws
 from .importance import weighted_draws
 from .seeding import MOST_STEPS
 
 # By how many nats halving the steps may change the relative likelihood of typical draws.
 TOLERANCE = 0.15
-_MOVES_MODES = 1.0
+_MOVES_MODES, _COLLAPSE = 1.0, 20.0
 # Tsit5 explodes once a step spans 3.5 time constants. That puts a wall in the posterior, which no draw crosses.
 _WALL, _CLEAR_OF_WALL = 3.3, 2.5
 # Beyond this many explicit steps in all, and so many a row, implicit ones are cheaper.
@@ -64,6 +65,21 @@ def solver_error(density: Density, theta: np.ndarray, switches: np.ndarray) -> f
     error = float(np.quantile(np.abs(change - np.clip(np.median(change), -100, 100)), 0.75))
     # Halving also changes how the filter spreads its covariance, which is an approximation at any step.
     return error / 10 if density.model.process_noise else error
+
+
+def without_artefacts(density: Density, draws: Draws) -> Draws:
+    """The draws, with a neighbour in place of any that fits only by the solver's error.
+
+    Beyond the wall an unstable step turns a quick decay into any growth, and a walker can land there. Halved steps
+    give such a draw no weight. Where they are more than a few, `judge` has asked for a finer solver.
+    """
+    if density.model.system is not None or not density.is_cheap:
+        return draws
+    fine, coarse = (each.log_likelihood(*draws.pooled) for each in (Density(density.model, refinement=2), density))
+    if (real := fine > coarse - _COLLAPSE).all() or real.mean() < 0.5:
+        return draws
+    places = np.flatnonzero(real)
+    return draws.at(places[np.minimum(places.searchsorted(np.arange(len(real))), len(places) - 1)])
 
 
 def _time_constants(density: Density, theta: np.ndarray, switches: np.ndarray, caution: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.algebra import log_sum_exp, normalised
-from .accuracy import TOLERANCE, accurate, judge, with_solver
+from .accuracy import TOLERANCE, accurate, judge, with_solver, without_artefacts
 from .charts.atlas import Atlas
 from .density import Density
 from .draws import Draws
@@ -21,7 +21,8 @@ Report = Callable[[str, int, int], None]
 
 _LEAST_PROBABILITY = 0.02
 _MOST_SOLVERS = 3
-_SPLITS_FOR_WALKERS = 20  # Their steps reach the tails for less than more charts would.
+# A searched library has tails in too many directions to chart them all, and the walkers' steps reach them for less.
+_SPLITS_FOR_WALKERS = 20
 _FEWEST_DRAWS = 50  # In a chain, for its diagnostics to mean anything.
 
 
@@ -84,7 +85,8 @@ class Sampler:
             Variational(atlas, self.guide)
         self.report("charting", 0, 0)
         atlas.explore()
-        if self.method == "nuts" and atlas.density.is_cheap and suits_walkers(atlas):
+        searched = (atlas.positions.slab_prior.probability < 1).any()
+        if self.method == "nuts" and searched and atlas.density.is_cheap and suits_walkers(atlas):
             atlas.refine(_SPLITS_FOR_WALKERS)
         else:
             atlas.refine()
@@ -101,7 +103,7 @@ class Sampler:
             pieces, atlas = atlas.pieces, with_solver(atlas, finer, error)
             if atlas.pieces != pieces:
                 self._prepared(atlas, leads)
-        return Part(atlas.density, draws, error)
+        return Part(atlas.density, without_artefacts(atlas.density, draws), error)
 
     def _draw(self, atlas: Atlas, weight: float, share: float, leads: bool) -> Draws:
         """A part that does not lead needs only its share of the effective draws, and no guides."""

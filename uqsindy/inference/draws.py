@@ -33,8 +33,13 @@ class Draws:
         count = self.stats["lp"].size
         return self.theta.reshape(count, -1), self.switches.reshape(count, -1)
 
+    def at(self, places: np.ndarray) -> "Draws":
+        """The draws at these places among the `pooled` ones, dealt out to as many chains as before."""
+        at = np.unravel_index(places.reshape(len(self.theta), -1), self.theta.shape[:2])
+        stats = {name: values[at] for name, values in self.stats.items()}
+        return replace(self, theta=self.theta[at], switches=self.switches[at], stats=stats)
+
     def spaced(self, count: int) -> "Draws":
         """This many draws of each chain, evenly spaced. Any repeats lie side by side."""
-        kept = np.arange(count) * self.theta.shape[1] // count
-        stats = {name: values[:, kept] for name, values in self.stats.items()}
-        return replace(self, theta=self.theta[:, kept], switches=self.switches[:, kept], stats=stats)
+        chains, length = self.theta.shape[:2]
+        return self.at(length * np.arange(chains)[:, None] + np.arange(count) * length // count)

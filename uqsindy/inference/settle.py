@@ -45,10 +45,10 @@ class Searched(NamedTuple):
     screened: list[Screened]
     fits: Sequence[Guess] = ()
 
-    @property
-    def process_gain(self) -> float:
-        """The log evidence that loose defects gained over the exact ODE."""
-        return max(stage.evidence for stage in self.stages) - self.closed.evidence
+    def process_gain(self, sampled: float) -> float:
+        """The log evidence that loose defects gained over the exact ODE, by the search or as `sampled`."""
+        exact = max(self.closed.evidence, sampled) if self.shooting.is_whole else self.closed.evidence
+        return max(stage.evidence for stage in self.stages) - exact
 
     @property
     def correlation_gain(self) -> float:
@@ -75,7 +75,6 @@ class Settled(NamedTuple):
 
     rivals: list[Rival]
     considered: tuple[ErrorModel, ...]
-    process_gain: float = 0.0
     found: Searched | None = None
     library_note: str = ""
 
@@ -199,7 +198,7 @@ def charted(asked: Model, open_ended: bool, found: Searched, rng: np.random.Gene
             rivals.append(Rival(widen(atlas), each.log_prior, share))
     if not rivals:
         atlas.require_fit()
-    return Settled(rivals, tuple(prior_probabilities(asked.statement)) if open_ended else (), found.process_gain)
+    return Settled(rivals, tuple(prior_probabilities(asked.statement)) if open_ended else ())
 
 
 def _between_runs(fit: NoiseFit) -> dict[str, Any]:

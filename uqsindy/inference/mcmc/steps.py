@@ -1,7 +1,8 @@
 """Metropolis steps in θ for many points at once. They need no chart, so they work wherever the posterior has mass.
 
-Every step moves along the ridge as one precision matrix describes it: the mean of Fisher's information over points of
-the posterior. Where the ridge bends, that mean is stiff in every direction that is stiff somewhere. Each run's own
+Steps move along the ridge as a precision matrix describes it. Usually that is the mean of Fisher's information over
+points of the posterior, which is stiff in every direction that is stiff somewhere, and so allows for a bend. Otherwise
+it is that of one such point, which lets a walker cross a plateau that the mean takes for narrow. Each run's own
 unknowns follow a step in the shared ones, and take steps of their own, all runs at once.
 """
 
@@ -15,7 +16,7 @@ from ..density import Density
 
 # Information is averaged over as many points as take about this many microseconds, within these limits.
 _PROBING, _FEWEST_PROBES, _MOST_PROBES = 2e4, 6, 48
-_FLIP_SHARE, _BY_RUN_SHARE = 0.3, 0.35
+_FLIP_SHARE, _BY_RUN_SHARE, _MEAN_SHARE = 0.3, 0.35, 0.65
 # A step along one axis is this many sds times Student's t with two degrees of freedom.
 _AXIS_STEP = 1.5
 # A step by the gap between two other points covers from this share of the gap to all of it.
@@ -66,20 +67,22 @@ class Steps:
         return (places, 0.0) if self._pooling is None else self._pooling.of_whole(places, self._own, back)
 
     def _fit_metric(self) -> None:
-        """The shared unknowns' precision, with each run's own summed out; and how those follow, and how they spread."""
+        """The shared unknowns' precisions, the mean first, with each run's own summed out; and how those follow."""
         shared, size = self._positions.shared, self._positions.size
         probes = int(np.clip(_PROBING / self._density.draw_cost / shared, _FEWEST_PROBES, _MOST_PROBES))
         information = self._information(self._rng.permutation(self._guide)[:probes])
+        information = np.concatenate([information.mean(axis=0, keepdims=True), information])
         information += (1e-6 + 1e-11 * information) * np.eye(information.shape[-1])
-        self._own_frame = np.linalg.inv(np.linalg.cholesky(information[:, shared:, shared:])).mT
-        follow = -self._own_frame @ self._own_frame.mT @ information[:, shared:, :shared]
-        self._precision = (information[:, :shared, :shared] + information[:, :shared, shared:] @ follow).sum(axis=0)
-        self._carry = np.eye(shared, size)
-        self._carry[:, self._own] = follow.transpose(2, 0, 1)
-        self._pulls = self._guide[:, :shared] @ self._precision
+        frames = np.linalg.inv(np.linalg.cholesky(information[..., shared:, shared:])).mT
+        follow = -frames @ frames.mT @ information[..., shared:, :shared]
+        self._precisions = (information[..., :shared, :shared] + information[..., :shared, shared:] @ follow).sum(
+            axis=1
+        )
+        self._own_frame, self._carry = frames[0], np.eye(shared, size)
+        self._carry[:, self._own] = follow[0].transpose(2, 0, 1)
 
     def _information(self, places: np.ndarray) -> np.ndarray:
-        """The mean (run, unknown, unknown) over places, prior counted, for the shared unknowns and then a run's own."""
+        """(place, run, unknown, unknown), with the prior's part, for the shared unknowns and then a run's own."""
         positions, data, own = self._positions, self._density.data, self._own
         nudged: list[Any] = [[], *range(positions.shared), *own.T]
         nudges = np.array([np.isin(np.arange(positions.size), at) * positions.step for at in nudged])
@@ -88,18 +91,18 @@ class Steps:
         loc, sd = (each.reshape(*theta.shape[:2], *each.shape[1:]) for each in outputs)
 
         def slopes(values: np.ndarray, weight: Any = 1.0) -> np.ndarray:
-            """(node or parameter, ..., nudge), by forward differences."""
+            """(node or parameter, place, nudge, ...), by forward differences."""
             change = np.nan_to_num((values[:, 1:] - values[:, :1]) * weight, posinf=0, neginf=0)
             change = np.clip(change, -1e100, 1e100)  # So that its square is finite too.
-            return np.moveaxis(change, (2, 1), (0, -1)) / nudges[1:].max(axis=1)
+            return np.moveaxis(change.reshape(*change.shape[:3], -1), 2, 0) / nudges[1:].max(axis=1)[:, None]
 
         weights = (np.sqrt(each) * data.measured / sd[:, :1] for each in data.noise.information)
         (by_loc, by_sd), prior = map(slopes, (loc, sd), weights), slopes(theta)
         runs = self._density.runs if own.size else [slice(None)]
         share = prior[: positions.shared] / np.sqrt(len(runs))
         parts = ((by_loc[run], by_sd[run], prior[at], share) for run, at in zip(runs, own, strict=True))
-        tables = (np.concatenate([each.reshape(-1, len(nudges) - 1) for each in part]) for part in parts)
-        return np.array([rows.T @ rows for rows in tables]) / len(places)
+        tables = (np.dstack([np.moveaxis(e, 0, -1).reshape(*e.shape[1:3], -1) for e in part]) for part in parts)
+        return np.stack([rows @ rows.mT for rows in tables], axis=1)
 
     def run(self, points: Points, count: int) -> tuple[Points, np.ndarray]:
         """The points after `count` steps each, and the share of those that each accepted."""
@@ -108,20 +111,27 @@ class Steps:
         by_run = int(np.ceil(_BY_RUN_SHARE * count)) if self._own.size else 0
         accepted, present = np.zeros(len(places)), points.present[:, : self._positions.shared]
         both = present[:, None] & present[..., None]
-        covariance = np.linalg.inv(np.where(both, self._precision, np.eye(both.shape[1]))) * both
+        precision = self._some_precisions(len(places))
+        covariance = np.linalg.inv(np.where(both, precision, np.eye(both.shape[1]))) * both
         # The runs' steps come at a random place, so that the whole is the same backwards.
         for kind in rng.permutation([*rng.random(count - by_run), *[np.nan] * bool(by_run)]):
             if np.isnan(kind):
                 accepted += self._by_run(moving, by_run)
             elif len(self._optional) and kind < _FLIP_SHARE:
-                accepted += self._flip(moving, covariance)
+                accepted += self._flip(moving, precision, covariance)
             else:
-                move = self._along_axis(covariance) if rng.random() < 0.5 else self._along_gap(covariance)
+                move = self._along_axis(covariance) if rng.random() < 0.5 else self._along_gap(precision, covariance)
                 accepted += self._try(moving, moving.theta + move @ self._carry, moving.present, 0.0)
         theta, log_det = self._mapped(moving.theta)
         moved = Points(theta * moving.present, moving.present, moving.log_joint - log_det)
         moved.put(accepted == 0, points.take(accepted == 0))
         return moved, accepted / count
+
+    def _some_precisions(self, count: int) -> np.ndarray:
+        """The mean, or one point's. That knows nothing of the bend, so it is made stiffer by a random factor."""
+        single = self._rng.random(count) > _MEAN_SHARE
+        chosen = self._precisions[single * self._rng.integers(1, len(self._precisions), count)]
+        return chosen / _LEAST_GAP ** (2 * single * self._rng.random(count))[:, None, None]
 
     def _try(self, points: Points, places: np.ndarray, present: np.ndarray, log_hastings: Any) -> np.ndarray:
         theta, log_det = self._mapped(places)
@@ -144,20 +154,20 @@ class Steps:
         luck = self._rng.uniform(-1, 1, (*one.shape[:-1], 1))
         return np.sign(luck) * _LEAST_GAP ** np.abs(luck) * (one - other)
 
-    def _along_gap(self, covariance: np.ndarray) -> np.ndarray:
+    def _along_gap(self, precision: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """Differential evolution (ter Braak and Vrugt, 2008), with the gap projected onto the present parameters."""
-        return times(covariance, self._gaps(self._pulls, len(covariance)))
+        return times(covariance, times(precision, self._gaps(self._guide[:, : precision.shape[1]], len(precision))))
 
-    def _flip(self, points: Points, covariance: np.ndarray) -> np.ndarray:
+    def _flip(self, points: Points, precision: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """Switch one term on or off, let the others make up for it, and keep each covariance up to date."""
         rows, rng = np.arange(len(covariance)), self._rng
         term = self._optional[self._doubts.searchsorted(self._doubts[-1] * rng.random(len(rows)))]
         drops, present = points.present[rows, term], points.present.copy()
         present[rows, term] = ~drops
         # In the model that has the term: its variance, and how the others follow it.
-        follow = -times(covariance, self._precision[term])
+        follow = -times(covariance, precision[rows, term])
         follow[rows, term] = 1
-        variance = np.where(drops, covariance[rows, term, term], 1 / (follow * self._precision[term]).sum(axis=1))
+        variance = np.where(drops, covariance[rows, term, term], 1 / (follow * precision[rows, term]).sum(axis=1))
         follow[drops] = covariance[rows, term][drops] / variance[drops, None]
 
         sd, sign = _AXIS_STEP * np.sqrt(variance), np.where(drops, -1, 1)

@@ -25,7 +25,7 @@ _WARM_UPS, _WARM_UP_TURNS = 3, 2
 _MOST_TRIES, _VALUES_AT_ONCE = 8, 1_000_000
 # A point is heavy if its importance weight is this many nats above the mean. The more are, the more steps a turn has.
 _HEAVY, _FEWEST_STEPS, _MOST_STEPS, _STEPS_BY_SHARE = 4.5, 3, 40, 150
-_WORTH_POOLING = 0.1
+_SLIGHT_GROWTH, _WORTH_POOLING = 0.015, 0.1
 # In microseconds: Python's share of an evaluation, and of a walker's turn.
 _EVALUATION, _TURN = 4, 50
 
@@ -59,7 +59,7 @@ class Walkers:
         self._in_chain = int(np.ceil(min(count / chains, (draws or np.inf) / _FIRST_TURNS)))
         self._count, self.first = chains * self._in_chain, _FIRST_TURNS * self._in_chain
         self._tries = int(np.clip(1.5 / atlas.efficiency, 2, _MOST_TRIES))
-        self.work = 0.0
+        self.work, self._warm_up = 0.0, 0
         self._offered: list[np.ndarray] = []
         self._turns: list[tuple[np.ndarray, ...]] = []
 
@@ -129,26 +129,42 @@ class Walkers:
         ]
 
     def extend_to(self, goal: int, expected: int, most_work: float) -> Record:
-        """The last `goal` draws of each chain, or fewer if the work has run out. A fifth of the turns is warm-up."""
+        """The last `goal` draws of each chain, or fewer if the work has run out. At least a fifth is warm-up."""
         if not self._turns:
             self._report("warming up", 0, goal)
             for _ in range(_WARM_UPS):
                 self._advance(_WARM_UP_TURNS)
                 self._adapt(self._points, self._log_weights)
-        else:
-            *guide, log_weights, _ = self._latest(self._kept)
-            self._adapt(Points(*guide), log_weights)
-        turns, least = -(-goal // self._in_chain), _WARM_UPS * _WARM_UP_TURNS
-        while (left := turns + max(turns // 4, least) - len(self._turns)) > 0 and self.work < max(most_work, 1e6):
-            self._report("sampling", self._kept * self._in_chain, expected)
-            self._advance(min(left, _VALUES_AT_ONCE // (self._points.theta.size * self._tries) + 1))
+            self._warm_up = len(self._turns)
+        turns = -(-goal // self._in_chain)
+        while True:
+            if self._kept:
+                *guide, log_weights, _ = self._latest(self._kept)
+                self._adapt(Points(*guide), log_weights)
+            end = max(self._warm_up, turns // 4) + turns
+            while len(self._turns) < end and (self.work < most_work or not self._kept):
+                self._report("sampling", self._kept * self._in_chain, expected)
+                self._advance(
+                    min(end - len(self._turns), _VALUES_AT_ONCE // self._points.theta.size // self._tries + 1)
+                )
+            if self.work >= most_work or not self._still_spreading():
+                break
+            self._warm_up = len(self._turns) - self._kept // 2
         theta, present, log_joint, _, accepted = self._latest(min(turns, self._kept))
         return {name: values[:, :goal] for name, values in self._record(theta, present, log_joint, accepted).items()}
+
+    def _still_spreading(self) -> bool:
+        """Whether the heavy share has grown since warm-up. All start with too little of it, which R-hat cannot see."""
+        if (half := self._kept // 2) < 1 or self._count < _FEWEST_WALKERS:
+            return False
+        heavy = (self._latest(2 * half)[3] > self._heavy).reshape(self._count, 2, half).mean(axis=2)
+        growth = heavy[:, 1] - heavy[:, 0]
+        return bool(growth.mean() > max(_SLIGHT_GROWTH, 2 * growth.std() / np.sqrt(self._count)))
 
     @property
     def _kept(self) -> int:
         """How many of the turns so far are past warm-up."""
-        return max(min(len(self._turns) - _WARM_UPS * _WARM_UP_TURNS, -(-4 * len(self._turns) // 5)), 1)
+        return len(self._turns) - max(self._warm_up, len(self._turns) // 5)
 
     def _record(self, theta: np.ndarray, present: np.ndarray, log_joint: np.ndarray, accepted: np.ndarray) -> Record:
         """Absent parameters take draws of their prior, and the energy is that of a fresh momentum."""

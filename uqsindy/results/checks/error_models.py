@@ -94,7 +94,7 @@ def _gain_from_terms(fit: FitRecord, log_prior: float) -> float:
     return np.inf if found is None else fit.log_evidence - log_prior - found[0].evidence + prior.log_prob(bare)
 
 
-def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
+def misfit(fit: FitRecord, settled: Settled, process_gain: float) -> Iterator[Finding]:
     model, names = fit.model, np.array(fit.model.data.names)
     patterned, memory = map(np.array, zip(*(_pattern(fit, column) for column in fit.residuals.T), strict=True))
     if ErrorModel.of(model.choices).disturbed:
@@ -104,7 +104,7 @@ def misfit(fit: FitRecord, settled: Settled) -> Iterator[Finding]:
     else:
         sd = np.median(fit.data.sd(np, fit.data.readings.linked, np.median(fit.values.sigma, axis=0)), axis=0)
         error = _AS_PROCESS_ERROR * sd / np.nanstd(model.family.link(model.grid.readings), axis=0)
-        patterned |= (_barred_gain(settled) > _DECISIVE_GAIN) & (error == error.max())
+        patterned |= (process_gain > _DECISIVE_GAIN) & (error == error.max())
     if (large := patterned & (error > _LARGE_ERROR)).any():
         searched = (fit.positions.slab_prior.probability < 1).any()
         remedy = _mending(settled) or (
@@ -138,10 +138,12 @@ def _mending(settled: Settled) -> str:
     return "" if found is None or settled.library_note else mending_terms(found.shooting, found.stages)
 
 
-def _barred_gain(settled: Settled) -> float:
+def barred_gain(fit: FitRecord, settled: Settled) -> float:
     """The log evidence that process noise would gain, if the fit was not allowed to weigh it."""
     weighed = [*settled.considered, *(ErrorModel.of(rival.atlas.density.model.choices) for rival in settled.rivals)]
-    return 0.0 if any(each.disturbed or each.correlated for each in weighed) else settled.process_gain
+    if settled.found is None or any(each.disturbed or each.correlated for each in weighed):
+        return 0.0
+    return settled.found.process_gain(fit.log_evidence)
 
 
 def _pattern(fit: FitRecord, residuals: np.ndarray) -> tuple[bool, float]:
@@ -180,16 +182,16 @@ def dependence_on_states(fit: FitRecord, residuals: np.ndarray, memory: float = 
     return chdtrc(len(columns), explained), rms(residuals) * np.sqrt(max(explained - len(columns), 0) / seen.sum())
 
 
-def likelihood(fit: FitRecord, settled: Settled, solver_error: float) -> Iterator[Finding]:
+def likelihood(fit: FitRecord, process_gain: float, solver_error: float) -> Iterator[Finding]:
     if fit.model.choices.slack is not None:
         yield Finding(
             "The equations magnify their start so much, as happens under chaos, that one solve cannot follow the "
             "record. A slight process noise stands in for the exact ODE, and intervals and forecasts carry it."
         )
-    elif _barred_gain(settled) > _NOTABLE_GAIN:
+    elif process_gain > _NOTABLE_GAIN:
         yield Finding(
             f"The exact ODE was fitted, but process noise would raise the log evidence by about "
-            f'{settled.process_gain:.0f}. Fit again with process_noise="infer" to see which terms survive it.'
+            f'{process_gain:.0f}. Fit again with process_noise="infer" to see which terms survive it.'
         )
     if floor := fit.model.choices.noise_floor:
         yield Finding(

@@ -5,7 +5,7 @@ import xarray as xr
 from ...inference.density import Density
 from ...inference.draws import Draws
 from ...inference.settle import Settled
-from .error_models import likelihood, misfit, no_dynamics, random_walk
+from .error_models import barred_gain, likelihood, misfit, no_dynamics, random_walk
 from .finding import Finding
 from .hidden import hidden
 from .instruments import error_bars, saturation
@@ -29,14 +29,14 @@ def verdicts(
     else:
         faults = [*saturation(fit), *error_bars(fit)]
         # A faulty instrument also looks like a misfit, or like process noise, and is the true cause.
-        if faulty := any(fault.disqualifies for fault in faults):
-            settled = settled._replace(process_gain=0.0)
+        faulty = any(fault.disqualifies for fault in faults)
+        gain = 0.0 if faulty else barred_gain(fit, settled)
         findings = [
             *faults,
             *findings,
-            *([] if faulty else [*random_walk(fit, settled), *misfit(fit, settled)]),
+            *([] if faulty else [*random_walk(fit, settled), *misfit(fit, settled, gain)]),
             *noise_law(fit),
-            *likelihood(fit, settled, solver_error),
+            *likelihood(fit, gain, solver_error),
             *sparse(fit),
             *hidden(fit),
         ]
