@@ -43,6 +43,15 @@ def lorenz96(count, rng):
     return uq.Data(noisy(clean, 0.02, rng), t), 2, truth
 
 
+def chain(states, rng):
+    """Ten runs of compartments in a row, each of which passes 90% of what it loses to the next."""
+    t, rates = np.linspace(0, 6, 40), rng.uniform(0.5, 1.5, states)
+    matrix = np.diag(-rates) + np.diag(0.9 * rates[:-1], -1)
+    clean = [solve(lambda *x: matrix @ x, start, t) for start in rng.uniform(0, 2, (10, states))]
+    data = uq.Data([x + rng.normal(0, 0.01, x.shape) for x in clean], [t] * 10)
+    return data, 1, {(f"x{i}", f"x{j}") for i, j in np.argwhere(matrix)}
+
+
 def trial(problem, size, method):
     data, degree, truth = globals()[problem](size, np.random.default_rng(0))
     score = scored_fit(data, uq.Polynomial(degree), truth, method=method)[1]
@@ -50,7 +59,9 @@ def trial(problem, size, method):
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, method="nuts", cases="runs:20,runs:200,points:10000,points:100000,lorenz96:1000")
+    given = arguments(
+        __doc__, method="nuts", cases="runs:20,runs:200,points:10000,points:100000,lorenz96:1000,chain:20"
+    )
     tables = []
     for problem, size in (case.split(":") for case in given.cases.split(",")):
         job = {"problem": problem, "size": int(size), "method": given.method}

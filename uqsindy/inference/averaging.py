@@ -12,7 +12,7 @@ from .charts.atlas import Atlas
 from .density import Density
 from .draws import Draws
 from .importance import RESAMPLED_DRAWS, importance_sample, mend
-from .mcmc.sampling import sample
+from .mcmc.sampling import Check, sample
 from .mcmc.walkers import suits_walkers
 from .settle import Rival
 from .variational.svi import Variational
@@ -24,6 +24,10 @@ _MOST_SOLVERS = 3
 # A searched library has tails in too many directions to chart them all, and the walkers' steps reach them for less.
 _SPLITS_FOR_WALKERS = 20
 _FEWEST_DRAWS = 50  # In a chain, for its diagnostics to mean anything.
+
+
+class _TooCoarse(Exception):
+    """Stops chains whose first draws already call for a finer solver. It holds the `Accuracy`."""
 
 
 class Part(NamedTuple):
@@ -95,22 +99,34 @@ class Sampler:
 
     def _solved(self, atlas: Atlas, weight: float, share: float, leads: bool) -> Part:
         """Draws that the solver has not shaped, if its steps can be made fine enough."""
+        caution = 1 if leads else weight
+
+        def check_early(draws: Draws) -> None:
+            """More strictly, since a long run reaches further into the tails, and would then be wasted."""
+            if (early := judge(atlas.density, *draws.pooled, caution=2 * caution)).finer is not None:
+                raise _TooCoarse(early)
+
         for turn in range(1, _MOST_SOLVERS + 1):
-            draws = self._draw(atlas, weight, 1.0 if leads else share, leads)
-            error, finer = judge(atlas.density, *draws.pooled, caution=1 if leads else weight)
-            if finer is None or turn == _MOST_SOLVERS or (draws.failure and error < TOLERANCE):
-                break
+            last = turn == _MOST_SOLVERS
+            try:
+                draws = self._draw(atlas, weight, 1.0 if leads else share, leads, None if last else check_early)
+            except _TooCoarse as stopped:
+                error, finer = stopped.args[0]
+            else:
+                error, finer = judge(atlas.density, *draws.pooled, caution=caution)
+                if finer is None or last or (draws.failure and error < TOLERANCE):
+                    break
             pieces, atlas = atlas.pieces, with_solver(atlas, finer, error)
             if atlas.pieces != pieces:
                 self._prepared(atlas, leads)
         return Part(atlas.density, without_artefacts(atlas.density, draws), error)
 
-    def _draw(self, atlas: Atlas, weight: float, share: float, leads: bool) -> Draws:
+    def _draw(self, atlas: Atlas, weight: float, share: float, leads: bool, check: Check | None) -> Draws:
         """A part that does not lead needs only its share of the effective draws, and no guides."""
         shape = self.chains, self.draws or -(-RESAMPLED_DRAWS // self.chains)
         if self.method == "nuts":
             count = self.draws and max(int(np.ceil(weight * self.draws)), min(self.draws, _FEWEST_DRAWS))
-            return sample(atlas, self.chains, count, self.rng, self.report, share)
+            return sample(atlas, self.chains, count, self.rng, self.report, share, check)
         if leads and self.method == "svi":
             return Variational(atlas, self.guide).sample(shape, self.rng, self.report)
         return importance_sample(atlas, shape, self.rng, share=1.0 if leads else weight)

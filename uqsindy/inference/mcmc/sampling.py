@@ -19,8 +19,11 @@ _FAIR_TRIAL, _HOPELESS = 0.15, 2.0
 # NUTS takes about this many microseconds to compile, so jumps alone may take as long.
 _PATIENCE = 3e6
 _MOST_RESTARTS = 2
+_CROWD, _MIXING = 3, 0.75
 # Long chains are thinned to at most this many draws each.
 _MOST_KEPT = 2000
+
+Check = Callable[[Draws], None]
 
 
 def sample(
@@ -30,28 +33,33 @@ def sample(
     rng: np.random.Generator,
     report: Callable[[str, int, int], None],
     share: float = 1.0,
+    check: Check | None = None,
 ) -> Draws:
-    """Take `draws` in each chain or, if that is None, as many as a part with this `share` needs to converge."""
+    """Take `draws` in each chain or, if that is None, as many as a part with this `share` needs to converge.
+
+    If the first look falls short, `check` sees its draws before more are taken, and may raise.
+    """
     most_work = np.inf if draws else np.sqrt(share) * max(_MOST_WORK, _MOST_EVALUATIONS * atlas.density.cost)
     walkers = partial(Walkers, atlas, chains, draws, share, rng, report) if suits_walkers(atlas) else None
     # Long chains waste fewer evaluations on warm-up, so a costly model tries jumps alone first.
     if walkers and (atlas.density.is_cheap or not jumps_suffice(atlas)):
-        return _converge(walkers(), None, atlas, draws, share, most_work)
+        return _converge(walkers(), walkers, atlas, draws, share, most_work, check)
     with closing(Chains(atlas, chains, share, rng, report)) as long_chains:
-        return _converge(long_chains, walkers, atlas, draws, share, most_work)
+        return _converge(long_chains, walkers, atlas, draws, share, most_work, check)
 
 
 def _converge(
     chains: Chains | Walkers,
-    walkers: Callable[[], Walkers] | None,
+    walkers: Callable[..., Walkers] | None,
     atlas: Atlas,
     draws: int | None,
     share: float,
     most_work: float,
+    check: Check | None,
 ) -> Draws:
-    """Slow long chains hand over to `walkers` if there are any, and otherwise start afresh."""
+    """Slow chains are replaced, by `walkers` if those suit the model. Their draws count as warm-up."""
     goal = expected = min(chains.first, draws or chains.first)
-    least_needed = np.inf
+    least_needed, restarts = np.inf, 0
     while True:
         record = chains.extend_to(goal, draws or expected, most_work)
         done = record["lp"].shape[1]
@@ -60,15 +68,23 @@ def _converge(
         diagnostics = _diagnose(atlas, record, divergent)
         if done == draws or (diagnostics.suffice(share) and not draws):
             break
+        if check:
+            check(Draws(record["theta"], record["switches"], record, {}, None))
+            check = None
         expected = int(min(diagnostics.shortfall(share), 1e3) * done)
-        more_work = (expected / done - 1) * chains.work
+        spent_work, more_work = chains.work, (expected / done - 1) * chains.work
         # One stay at a heavy draw spoils a long chain's diagnostics for a while, so there hope rests on their best.
         least_needed = min(least_needed if isinstance(chains, Chains) else np.inf, more_work + chains.work)
-        # Starting afresh costs a compilation, and the draws so far.
+        # Starting afresh costs the draws so far, and perhaps a compilation.
         slow = expected > draws if draws else more_work > chains.work + _PATIENCE > 2 * _PATIENCE
-        if slow and isinstance(chains, Chains) and chains.restarts < _MOST_RESTARTS and chains.work < most_work / 2:
-            most_work -= chains.work
-            chains, least_needed = walkers() if walkers else chains.restarted(record), np.inf
+        fresh: Chains | Walkers | None = None
+        if restarts < _MOST_RESTARTS and chains.work < most_work / 2:
+            if isinstance(chains, Chains) and slow:
+                fresh = walkers() if walkers else chains.restarted(record)
+            elif isinstance(chains, Walkers) and walkers and not draws and _wants_a_crowd(chains):
+                fresh, restarts = walkers(crowd=_CROWD), _MOST_RESTARTS
+        if fresh is not None:
+            chains, most_work, least_needed, restarts = fresh, most_work - spent_work, np.inf, restarts + 1
             goal = expected = min(chains.first, draws or chains.first)
             continue
         spent = chains.work / most_work
@@ -79,6 +95,11 @@ def _converge(
     theta, switches = record.pop("theta"), record.pop("switches")
     failure = None if diagnostics.suffice(share) else _advice(diagnostics, done, expected, draws is None)
     return Draws(theta, switches, record, chains.evidence() | diagnostics._asdict(), failure)
+
+
+def _wants_a_crowd(walkers: Walkers) -> bool:
+    """Where most walkers mix, it is the rare long stays that spoil the tails, and more walkers dilute those best."""
+    return walkers.work > _PATIENCE / 2 and walkers.renewed > _MIXING
 
 
 def _diagnose(atlas: Atlas, record: Record, divergent: float) -> Diagnostics:

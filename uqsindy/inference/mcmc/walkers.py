@@ -52,14 +52,15 @@ class Walkers:
         share: float,
         rng: np.random.Generator,
         report: Callable[[str, int, int], None],
+        crowd: int = 1,
     ) -> None:
         self._atlas, self._density, self._rng, self._report = atlas, atlas.density, rng, report
         self._weigh, self._cost = Weigher(atlas), atlas.density.draw_cost + _EVALUATION
-        count = max(_WALKERS * np.sqrt(share * min(20 / self._cost, 1)), _FEWEST_WALKERS)
+        count = crowd * max(_WALKERS * np.sqrt(share * min(20 / self._cost, 1)), _FEWEST_WALKERS)
         self._in_chain = int(np.ceil(min(count / chains, (draws or np.inf) / _FIRST_TURNS)))
         self._count, self.first = chains * self._in_chain, _FIRST_TURNS * self._in_chain
         self._tries = int(np.clip(1.5 / atlas.efficiency, 2, _MOST_TRIES))
-        self.work, self._warm_up = 0.0, 0
+        self.work, self._warm_up, self._last_jump = 0.0, 0, np.zeros(self._count, int)
         self._offered: list[np.ndarray] = []
         self._turns: list[tuple[np.ndarray, ...]] = []
 
@@ -105,7 +106,7 @@ class Walkers:
         for pick, total, rest in zip(picks, log_sum_exp(tries), rests, strict=True):
             jumps = total - np.logaddexp(rest, self._log_weights) > -rng.exponential(size=self._count)
             self._points.put(jumps, offers.take(pick[jumps]))
-            self._log_weights[jumps] = log_weights[pick[jumps]]
+            self._log_weights[jumps], self._last_jump[jumps] = log_weights[pick[jumps]], len(self._turns)
             accepted = self._step()
             self._log_weights[accepted > 0] = self._weigh(*self._points.take(accepted > 0), rng)
             self._turns.append(tuple(each.copy() for each in (*self._points, self._log_weights, accepted)))
@@ -160,6 +161,11 @@ class Walkers:
         heavy = (self._latest(2 * half)[3] > self._heavy).reshape(self._count, 2, half).mean(axis=2)
         growth = heavy[:, 1] - heavy[:, 0]
         return bool(growth.mean() > max(_SLIGHT_GROWTH, 2 * growth.std() / np.sqrt(self._count)))
+
+    @property
+    def renewed(self) -> float:
+        """The share that have jumped since warm-up, and so owe nothing to where they began."""
+        return float(np.mean(self._last_jump >= len(self._turns) - self._kept))
 
     @property
     def _kept(self) -> int:
