@@ -32,20 +32,22 @@ nav:
       - Chaos and model error: how-to/process-noise.md
       - Noise that depends on the state: how-to/noise-laws.md
       - Maps: how-to/maps.md
-  - Quicker methods: methods.md
-  - The neural variant: neural.md
-  - Deterministic SINDy: sindy.md
-  - PDEs: pdes.md
-  - Saved fits: saving.md
-  - Many fits: many-fits.md
-  - Command line: command-line.md
-  - From PySINDy: from-pysindy.md
-  - The method: method.md
+  - More tools:
+      - Quicker methods: methods.md
+      - The neural variant: neural.md
+      - Deterministic SINDy: sindy.md
+      - PDEs: pdes.md
+      - Saved fits: saving.md
+      - Many fits: many-fits.md
+      - Command line: command-line.md
+      - From PySINDy: from-pysindy.md
   - Measured figures:
       - Posteriors: figures.md
       - Stated models, populations and machines: figures-experiments.md
       - Speed: figures-speed.md
       - SINDy and PDEs: figures-pde.md
-  - Limits: limits.md
-  - Reference: reference.md
-  - Architecture: architecture.md
+  - Background:
+      - The method: method.md
+      - Limits: limits.md
+      - Reference: reference.md
+      - Architecture: architecture.md

@@ -8,6 +8,7 @@ from scipy.linalg import expm
 
 import uqsindy as uq
 from tests.support import assert_recovers, assert_within_mc_error, found, says, solve
+from uqsindy.inference.density import Density
 from uqsindy.results.forecasts.scores import forecast_scores
 
 QUICK = {"noise": "normal", "process_noise": 0, "method": "gaussian"}
@@ -115,6 +116,20 @@ def test_an_absent_species_stays_absent():
     }
     forecast = posterior.predict([0, 7, 15, 60], run="0").draws
     assert not forecast.sel(state="b").any() and abs(forecast.sel(state="a", time=60).median() - 1) < 0.05
+
+
+def test_process_noise_does_not_stir_an_absent_species():
+    """So a run that lacks b has the likelihood of a alone, whatever b would do to it."""
+    t = np.linspace(0, 10, 15)
+    runs = [solve(lambda t, a, b: (a * (1 - a - b), b * (1 - b)), start, t) for start in [(0.2, 0), (0.2, 0.3)]]
+    data = uq.Data([x * np.random.default_rng(0).lognormal(0, 0.03, x.shape) for x in runs], [t] * 2, names=["a", "b"])
+
+    def first_run(harm):
+        known = uq.Known(equations={"a": f"a - a**2 - {harm}*a*b", "b": "b - b**2"}, x0={"a": 0.2})
+        density = Density(uq.Model(data, known=known, noise="normal", process_noise=0.05))
+        return density.outputs(np.zeros((1, density.positions.size)), 1, "pointwise")[0][0, : len(t)]
+
+    assert_allclose(first_run(1), first_run(5))
 
 
 def test_a_bolus_under_the_default_method_matches_quadrature():

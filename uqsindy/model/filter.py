@@ -50,7 +50,10 @@ class NoiseLaw(NamedTuple):
 
 @dataclass(frozen=True)
 class Filter:
-    """One step of the filter, for `march`. Process noise acts on the logarithm of the `logged` states."""
+    """One step of the filter, for `march`. Process noise acts on the logarithm of the `logged` states.
+
+    It leaves alone a state that is `absent` from some runs, where that is zero.
+    """
 
     transition: Transition
     observation: Observation
@@ -60,6 +63,7 @@ class Filter:
     width: int
     disturbed: bool
     correlated: bool
+    absent: tuple[bool, ...]
 
     @property
     def _uncertain(self) -> tuple[int, int]:
@@ -109,9 +113,9 @@ class Filter:
     def _predict(self, belief: Belief, span: Span, dynamics: Any, sizes: NoiseLaw) -> Belief:
         (x, e, covariance, third, *_), states = belief, self._uncertain[0]
         if self.disturbed:
-            x, covariance, third = self.transition.disperse(
-                Moments(x, covariance, third), sizes.q, self._axes, span, dynamics
-            )
+            q = jnp.where(Axes(self.absent).mask(x) & (x == 0), 0.0, sizes.q) if any(self.absent) else sizes.q
+            moments = Moments(x, covariance, third)
+            x, covariance, third = self.transition.disperse(moments, q, self._axes, span, dynamics)
         else:
             x = self.transition.step(x, span, dynamics)
         if self.correlated:

@@ -185,7 +185,9 @@ class Model:
         if not (self.process_noise or settled.correlated):
             return Exact(data, plan, transition)
         pieces = transition, data.observation, data.noise, data.angles, tuple(map(bool, self.log_states))
-        return Filtered.of(data, plan, Filter(*pieces, len(self.data.names), self.process_noise, settled.correlated))
+        absent = tuple(name in self.basis.absent for name in self.basis.states)
+        kinds = self.process_noise, settled.correlated
+        return Filtered.of(data, plan, Filter(*pieces, len(self.data.names), *kinds, absent))
 
     @property
     def data(self) -> Any:

@@ -81,7 +81,7 @@ def _converge(
         if restarts < _MOST_RESTARTS and chains.work < most_work / 2:
             if isinstance(chains, Chains) and slow:
                 fresh = walkers() if walkers else chains.restarted(record)
-            elif isinstance(chains, Walkers) and walkers and not draws and _wants_a_crowd(chains):
+            elif isinstance(chains, Walkers) and walkers and not draws and _wants_a_crowd(chains, done, expected):
                 fresh, restarts = walkers(crowd=_CROWD), _MOST_RESTARTS
         if fresh is not None:
             chains, most_work, least_needed, restarts = fresh, most_work - spent_work, np.inf, restarts + 1
@@ -97,9 +97,10 @@ def _converge(
     return Draws(theta, switches, record, chains.evidence() | diagnostics._asdict(), failure)
 
 
-def _wants_a_crowd(walkers: Walkers) -> bool:
+def _wants_a_crowd(walkers: Walkers, done: int, expected: int) -> bool:
     """Where most walkers mix, it is the rare long stays that spoil the tails, and more walkers dilute those best."""
-    return walkers.work > _PATIENCE / 2 and walkers.renewed > _MIXING
+    near_miss = done == walkers.first and expected < 1.5 * done
+    return not near_miss and walkers.work > _PATIENCE / 2 and walkers.renewed > _MIXING
 
 
 def _diagnose(atlas: Atlas, record: Record, divergent: float) -> Diagnostics:

@@ -115,8 +115,12 @@ def _one_step_series(posterior: Answer, run: Run, prob: float) -> list[Any]:
     replicates = pooled(_group(posterior, "posterior_predictive")["y"])
     fitted = _group(posterior, "residuals")["fitted"].values
     series = []
-    for name in data.names:
+    for name, column in zip(data.names, run.x.T, strict=True):
         cells = ((observed["obs_run"] == run.label) & (observed["obs_state"] == name)).values
+        if not cells.any():  # The zeros of an absent species are shown, though they were not fitted.
+            t = on_calendar(run.t, data.time_origin)
+            series.append(Series(name, t, column, None, np.stack([column, column]), (t, column)))
+            continue
         t = on_calendar(observed["obs_time"].values[cells], data.time_origin)
         band = smoothed(central_interval(replicates[:, cells], prob), fitted[cells], prob, len(replicates))
         series.append(Series(name, t, fitted[cells], None, band, (t, observed.values[cells])))

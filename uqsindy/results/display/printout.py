@@ -193,7 +193,8 @@ def _verdict(posterior: Answer) -> Section:
     attrs, sizes = posterior.idata.attrs, posterior.sample.sizes
     prior = type(posterior.model.prior).__name__
     facts = [f"Prior {prior}", f"method {attrs['method']}", f"{sizes['chain']} x {sizes['draw']} draws"]
-    facts += [text.format(attrs[name]) for name, text in DIAGNOSTICS.items() if np.isfinite(attrs.get(name, np.nan))]
+    shown = [name for name in DIAGNOSTICS if np.isfinite(attrs.get(name, np.nan))]
+    facts += [DIAGNOSTICS[name].format(attrs[name]) for name in shown if name != "divergent_share" or attrs[name]]
     return verdict_section(posterior.reliable, posterior.notes, ", ".join(facts) + ".")
 
 
