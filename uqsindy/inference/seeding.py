@@ -8,6 +8,7 @@ from ..search.population import typical
 from ..search.smoother import Estimate
 from .charts.atlas import Atlas
 from .density import Density
+from .mcmc.walkers import suits_walkers
 
 MOST_STEPS = 1024
 # How much the equations magnify a change in the start. Beyond the chaotic growth, only a few rows are worth a try.
@@ -108,7 +109,9 @@ def is_too_sensitive(seeds: Seeds, atlas: Atlas) -> bool:
         return False
     if not seeds.is_followed_by(atlas):
         return True
-    return atlas.misfit > (_SLIGHT_MISFIT if _growth(seeds.fit) > _MILD_GROWTH else _BEARABLE_MISFIT)
+    if _growth(seeds.fit) > _MILD_GROWTH:
+        return atlas.misfit > _SLIGHT_MISFIT
+    return atlas.misfit > _BEARABLE_MISFIT and not suits_walkers(atlas)  # Their steps need no good chart.
 
 
 def slack(fit: NoiseFit) -> np.ndarray:
