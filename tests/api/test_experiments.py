@@ -227,3 +227,15 @@ def test_the_equations_keep_a_sum_that_the_data_fix_though_its_parts_span_decade
     draws = {("x", "1"): part, ("x", "x"): other, ("x", "t"): 3 - part - other}
     coefficients = from_draws(model, draws).equations.coefficients["x"]
     assert coefficients.sum() == pytest.approx(3) and coefficients["1"] < np.quantile(part, 0.8) < part.mean()
+
+
+def test_a_model_whose_only_unknowns_are_the_starts_has_their_closed_form():
+    t, starts = np.linspace(0, 5, 12), np.linspace(1, 3, 15)
+    decay = np.exp(-0.5 * t)
+    y = np.outer(starts, decay) + 0.02 * np.random.default_rng(0).normal(size=(15, 12))
+    data, law = uq.Data(list(y[..., None]), [t] * 15, errors=0.02), {"x": "-0.5*x"}
+    means = uq.fit(data, known=uq.Known(equations=law), process_noise=0).sample["x0"].mean(["chain", "draw"])
+    sd = 0.02 / np.linalg.norm(decay)
+    assert np.abs(means.values[:, 0] - y @ decay / (decay @ decay)).max() < 4 * sd / np.sqrt(400)
+    with pytest.raises(uq.ModelError, match="Nothing is left to infer"):
+        uq.fit(data, known=uq.Known(equations=law, x0={"x": list(starts)}))

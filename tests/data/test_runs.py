@@ -214,3 +214,13 @@ def test_units_stay_where_they_tell_headers_apart():
 @example("¨")
 def test_any_header_gives_a_name_that_terms_can_use(header):
     assert parse(identifier(header)) == Symbol(identifier(header))
+
+
+def test_inputs_may_be_listed_by_name_or_by_run():
+    t = np.arange(6.0)
+    x, own = [np.exp(-t), np.exp(-2 * t)], [{"u": np.sin(t), "c": 1.0}, {"c": 2.0, "u": np.cos(t)}]
+    data = uq.Data(x, [t, t], inputs=own)
+    assert data.input_names == ("u", "c")
+    assert np.array_equal(data.runs[1].inputs, np.column_stack([np.cos(t), 2 + 0 * t]))
+    with pytest.raises(uq.DataError, match="same names"):
+        uq.Data(x, [t, t], inputs=[own[0], {"u": t}])

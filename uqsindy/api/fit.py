@@ -59,6 +59,11 @@ def fit(
     """
     check_sampling(method, guide, seed, chains, draws)
     model = _as_model(data, library, statements)
+    if not model.positions.size:
+        raise ModelError(
+            "Nothing is left to infer: the equations, the starts and the error bars are all given. Name a coefficient "
+            'in the equations, leave a start out, or pass process_noise="infer".'
+        )
     _check_kept(model, chains * (draws or 0))
     grows = model is not data and library is None
     return posterior_of(model, model is not data, method, seed, guide, chains, draws, progress, grows)

@@ -65,7 +65,7 @@ class Data:
             from the earliest, and durations in seconds.
         names: The states' names. The default is x, y, z, or x0, x1, ... for more than three.
         inputs: Maps the name of a known forcing to its samples at `t`, or to a constant. With several
-            runs, give a list with one such entry for each.
+            runs, each name takes a list with an entry for each; a list of mappings will do too.
         errors: Known standard deviations: anything that broadcasts against `x`, or a mapping by state.
             With several runs, a list with one such entry for each.
         doses: Maps a state, measured or hidden, to a list of (time, amount): it jumps by the amount, just
@@ -95,7 +95,7 @@ class Data:
         t: Any,
         *,
         names: Sequence[str] | None = None,
-        inputs: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         errors: Any = None,
         doses: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
         limits: Mapping[str, tuple[float | None, float | None]] | None = None,
@@ -116,9 +116,7 @@ class Data:
             for table, time, where in zip(tables, times, places, strict=True)
         ]
         checks.check_size(len(values), sum(map(len, values)), values[0].shape[1])
-        if not isinstance(inputs, Mapping | None):
-            raise DataError('inputs must map each name to its samples, as in inputs={"u": u}.')
-        states, inputs = _state_labels(own_names if names is None else names, values), dict(inputs or {})
+        states, inputs = _state_labels(own_names if names is None else names, values), _by_name(inputs, len(values))
         labels = [*states, *map(str, inputs)]
         self.labels = dict(zip(identifiers(labels), labels, strict=True))
         self.names, self.input_names = tuple(self.labels)[: len(states)], tuple(self.labels)[len(states) :]
@@ -347,6 +345,19 @@ def _state_labels(names: Sequence[str] | None, values: list[np.ndarray]) -> list
     if len(labels) != widths[0]:
         raise DataError(f"x has {widths[0]} states but names has {len(labels)}. Give one name for each column.")
     return labels
+
+
+def _by_name(inputs: Any, runs: int) -> dict[str, Any]:
+    """The inputs as one mapping, also where each run has its own."""
+    if isinstance(inputs, Mapping | None):
+        return dict(inputs or {})
+    each = list(inputs) if isinstance(inputs, list | tuple) and len(inputs) == runs else [None]
+    if not all(isinstance(own, Mapping) and set(own) == set(each[0]) for own in each):
+        raise DataError(
+            'inputs must map each name to its samples, as in inputs={"u": u}. With several runs, write '
+            'inputs={"u": [first, second]}, or give a list of such mappings with the same names.'
+        )
+    return {name: [own[name] for own in each] for name in each[0]} if runs > 1 else dict(each[0])
 
 
 def _errors_by_run(errors: Any, count: int, several: bool) -> list[Any]:

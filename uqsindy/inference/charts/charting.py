@@ -221,6 +221,6 @@ def _cancel_cubic(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     earlier = np.maximum(index[:, None], index) < np.arange(size)[:, None, None]
     gathered = block + block.transpose(1, 0, 2) + block.transpose(1, 2, 0)
     stretch[:lead] = np.tril(-gathered[index, index] / 2, -1)
-    if np.abs(stretch).max() > _MOST_STRETCH:
+    if np.abs(stretch).max(initial=0) > _MOST_STRETCH:
         return 0 * stretch, (-terms / 2 * earlier).reshape(size, -1)
     return stretch, (-np.concatenate([gathered, terms[lead:]]) / 2 * earlier).reshape(size, -1)

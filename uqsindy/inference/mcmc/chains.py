@@ -18,6 +18,7 @@ from .nuts import Nuts
 _MANY_SUPPORTS = 100
 # Jumps alone may do where a turn's tries are worth this many good draws. NUTS then needs only one turn in so many.
 _GOOD_TRIES, _NUTS_PERIOD = 4, 4
+_NUTS_TRIES = 35  # A short NUTS turn costs as much as this many tries.
 _WARM_UP, _MOST_WARM_UPS = 40, 6
 
 
@@ -52,8 +53,14 @@ class Chains:
     def work(self) -> float:
         return sum(chain.work for chain in self._chains)
 
+    @property
+    def restart_work(self) -> float:
+        """Roughly the work of as many draws as so far, once NUTS has joined."""
+        chain = self._chains[0]
+        return self.work * (1 if self._has_nuts else 1 + _NUTS_TRIES / chain.nuts_period / tries_for(self._atlas))
+
     def _start(self, with_nuts: bool) -> None:
-        atlas = self._atlas
+        atlas, self._has_nuts = self._atlas, with_nuts
         nuts = Nuts(atlas.density, atlas.pieces[0].chart) if with_nuts else None
         period = _NUTS_PERIOD if atlas.efficiency * tries_for(atlas) > 1 else 1
         self._chains = [Chain(atlas, nuts, period, stream) for stream in self._rng.spawn(self._count)]

@@ -76,7 +76,8 @@ def _converge(
         # One stay at a heavy draw spoils a long chain's diagnostics for a while, so there hope rests on their best.
         least_needed = min(least_needed if isinstance(chains, Chains) else np.inf, more_work + chains.work)
         # Starting afresh costs the draws so far, and perhaps a compilation.
-        slow = expected > draws if draws else more_work > chains.work + _PATIENCE > 2 * _PATIENCE
+        afresh = chains.restart_work if isinstance(chains, Chains) and not walkers else chains.work
+        slow = expected > draws if draws else more_work > afresh + _PATIENCE and chains.work > _PATIENCE
         fresh: Chains | Walkers | None = None
         if restarts < _MOST_RESTARTS and chains.work < most_work / 2:
             if isinstance(chains, Chains) and slow:
@@ -118,7 +119,7 @@ def _advice(diagnostics: Diagnostics, draws: int, expected: int, capped: bool) -
         else "Leave draws out, so that the fit runs until it converges, or raise it."
     )
     return (
-        f"The chains have not converged after {draws} draws each: R-hat is {rhat:.3f} (at most {WORST_RHAT} is good), "
+        f"The chains have not converged{f' after {draws} draws each' * capped}: R-hat is {rhat:.3f} (at most {WORST_RHAT} is good), "
         f"the least effective sample size is {ess:.0f} (at least {LEAST_ESS}), and {divergent:.1%} of steps diverged "
         f"(at most {MOST_DIVERGENT:.0%}). {remedy}"
     )

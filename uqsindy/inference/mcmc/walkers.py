@@ -32,8 +32,9 @@ _EVALUATION, _TURN = 4, 50
 
 def suits_walkers(atlas: Atlas) -> bool:
     positions = atlas.positions
-    small = atlas.best.mode.end <= _MOST_PRESENT and positions.shared <= _MOST_SHARED and not positions.has_noise_law
-    return small and (atlas.density.draw_cost < _MOST_COST or bool(atlas.density.model.choices.varying))
+    small = atlas.best.mode.end <= _MOST_PRESENT and 0 < positions.shared <= _MOST_SHARED
+    cheap = atlas.density.draw_cost < _MOST_COST or bool(atlas.density.model.choices.varying)
+    return small and cheap and not positions.has_noise_law
 
 
 class Walkers:

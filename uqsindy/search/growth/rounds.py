@@ -22,6 +22,8 @@ _HOPELESS = 6.0
 _TIE, _FORECAST_ERROR, _GRID_ERROR = 3.0, 1.5, 8.0
 # How many rivals are screened in turn, in case one of them leads further.
 _DETOURS = 2
+# A trial with more slight terms than this is not taken further, unless they have made its equations exact.
+_MOST_SLIGHT = 1
 # The most noise that a starting fit may have, as a multiple of what the roughness of the record shows.
 _MOST_NOISE = 3
 # The most that nodes, states, offers and equations may multiply to, which takes a few seconds to screen.
@@ -67,6 +69,9 @@ def try_offers(shooting: Shooting, stages: list[Stage], directions: np.ndarray) 
 
 def _weighed(trials: Trials, fitted: list[Trial]) -> tuple[list[Trial], float]:
     """The rivals, and the log odds of those with added terms against all sets of the model's own terms."""
+    # No real system follows its equations exactly. On a precise record, slight terms would patch that without end.
+    if not _rivals(fitted)[0].is_exact:
+        fitted = [trial for trial in fitted if not trials.slight_terms(trial)]
     rivals, plain = _rivals(fitted), _rivals(trial for trial in fitted if not trial.added)[0]
     # The Laplace approximation overrates a vague trial, and any rival that is not vague will bend in much the same way.
     rivals = [trial for trial in rivals if not trials.is_vague(trial)] or rivals[:1]
@@ -104,6 +109,8 @@ def _climb(screen: Screen, pool: "_Pool", rounds: int) -> None:
         detours += parent is not leader
         if detours > _DETOURS * bool(leader.added and pool.shortfall < _TIE):
             return
+        if not parent.is_exact and pool.trials.slight_terms(parent) > _MOST_SLIGHT:
+            return
         screened.add(parent.key())
         pool.refit(screen.proposals(parent, _REFITS))
         if pool.best is leader and leader.added and parent is leader:
@@ -129,7 +136,7 @@ class _Pool:
     """
 
     def __init__(self, trials: Trials, first: Trial) -> None:
-        self._trials = trials
+        self.trials = trials
         self._fitted: dict[Hashable, Trial] = {}
         self.records: dict[Hashable, Trial] = {}
         self._add(first)
@@ -142,10 +149,10 @@ class _Pool:
 
     @property
     def is_closed(self) -> bool:
-        return self._trials.is_closed
+        return self.trials.is_closed
 
     def _add(self, trial: Trial) -> None:
-        self._fitted[key := trial.key()], evidence = trial, trial.evidence + self._trials.log_prior
+        self._fitted[key := trial.key()], evidence = trial, trial.evidence + self.trials.log_prior
         if key not in self.records or evidence > self.records[key].evidence:
             self.records[key] = trial._replace(estimate=trial.estimate._replace(evidence=evidence))
 
@@ -156,7 +163,7 @@ class _Pool:
     @property
     def shortfall(self) -> float:
         """How far the best at this level trails the best at any."""
-        return max(trial.evidence for trial in self.records.values()) - self.best.evidence - self._trials.log_prior
+        return max(trial.evidence for trial in self.records.values()) - self.best.evidence - self.trials.log_prior
 
     def rivals(self) -> list[Trial]:
         return _rivals(self._fitted.values())
@@ -168,12 +175,12 @@ class _Pool:
             on_grid = self.best.added and any(each.offer.shape.unknowns for each in trial.added)
             least = self.best.evidence - _TIE - (_GRID_ERROR if on_grid else _FORECAST_ERROR)
             if len(self._fitted) < most and trial.evidence > least and trial.key() not in self._fitted:
-                self._add(self._trials.fit(trial))
+                self._add(self.trials.fit(trial))
 
     def tighten(self, forced: bool = False) -> bool:
         """Move to the level that suits the best trial, and take its rivals along. False if the level stays."""
         others = self.rivals()[1:_REFITS]
-        if (best := self._trials.tighten(self.best, forced)) is None:
+        if (best := self.trials.tighten(self.best, forced)) is None:
             return False
-        self.restart(best, *(self._trials.fit(other, iterations=4) for other in others))
+        self.restart(best, *(self.trials.fit(other, iterations=4) for other in others))
         return bool(np.isfinite(self.best.evidence))

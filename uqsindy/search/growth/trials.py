@@ -32,6 +32,8 @@ _SPREAD_COST = 3.0
 _NEIGHBOURS = 12
 # The posterior sd of the logarithm of an inner unknown, beyond which its ridge bends too far to sample well.
 _VAGUE = 0.3
+# A term is slight if what the other terms cannot mimic of it is below this share of its state's typical move.
+_SLIGHT = 0.01
 
 
 class Trial(NamedTuple):
@@ -44,6 +46,11 @@ class Trial(NamedTuple):
     @property
     def evidence(self) -> float:
         return self.estimate.evidence
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it was fitted with its defects closed."""
+        return self.level is not None and _is_closed(self.level)
 
     def own(self, vector: np.ndarray) -> np.ndarray:
         """The model's own part of θ, or of any vector like it."""
@@ -66,6 +73,10 @@ class Trial(NamedTuple):
         used = [part for part in self.parts(index) if self.estimate.support[part[2]].any()]
         kept = np.concatenate([self.own(index), *(at for _, *places in used for at in places)])
         return Trial(tuple(part[0] for part in used), taken(self.estimate, kept))
+
+
+def _is_closed(level: Level) -> bool:
+    return bool(level.ratio.max() <= _CLOSED_RATIO)
 
 
 def taken(estimate: Estimate, kept: np.ndarray) -> Estimate:
@@ -181,6 +192,21 @@ class Trials:
         frame = invert(triangle(self._linearised(trial).system[:, :-1][:, support], np.eye(support.sum())))
         return bool((spreads[support] * np.linalg.norm(frame, axis=1) > _VAGUE).any())
 
+    def slight_terms(self, trial: Trial) -> int:
+        """How many added terms could be dropped, and the rest refitted, with hardly a change in any interval's move."""
+        if not trial.added:
+            return 0
+        (path, theta, support, *_), grid = trial.estimate, self.shooting.grid
+        parts, linear = trial.parts(np.arange(len(theta))), support.copy()
+        linear[np.concatenate([inner for _, inner, _ in parts])] = False
+        arrival = self._flow(trial.added, self._steps)(path, trial.estimate.by_run)
+        moves = np.median(np.abs(arrival.path - path[grid.previous])[~grid.opens], axis=0)
+        effects = arrival.by_unknowns(np.flatnonzero(linear)) / np.maximum(moves, 1e-9 * self.shooting.spread)[:, None]
+        effects = np.nan_to_num(effects, posinf=0, neginf=0).reshape(path.size, -1) * theta[linear]
+        # A row of the pseudo-inverse is as long as one over what its term does that the others cannot.
+        linear[linear] = np.linalg.norm(np.linalg.pinv(effects), axis=1) * _SLIGHT * np.sqrt(len(path)) < 1
+        return sum(not linear[coefficients].any() for *_, coefficients in parts)
+
     def log_neighbours(self, trial: Trial) -> float:
         """The log of the evidence for the best sets of the same terms, as a multiple of this trial's own."""
         linear = self._linearised(trial)
@@ -189,7 +215,7 @@ class Trials:
 
     @property
     def is_closed(self) -> bool:
-        return bool(self.level.ratio.max() <= _CLOSED_RATIO)
+        return _is_closed(self.level)
 
     @property
     def log_prior(self) -> float:
