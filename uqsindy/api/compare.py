@@ -103,7 +103,7 @@ def _score(posterior: Posterior, held_out: Any, method: str | None, seed: int) -
         method = method or posterior.idata.attrs["method"]
         check_sampling(method, None, seed, 4, None)
         posterior = posterior_of(
-            posterior.model.with_data(early, len(posterior.error_models()) > 1), True, method, seed
+            posterior.model.with_data(early, len(posterior.error_models()) > 1), True, [method], seed
         )
     if not isinstance(held_out, Data):
         raise DataError(f"held_out is {held_out!r}. Give Data, or a share between 0 and 1 such as 0.25.")

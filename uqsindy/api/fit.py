@@ -3,7 +3,7 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -66,13 +66,13 @@ def fit(
         )
     _check_kept(model, chains * (draws or 0))
     grows = model is not data and library is None
-    return posterior_of(model, model is not data, method, seed, guide, chains, draws, progress, grows)
+    return posterior_of(model, model is not data, [method], seed, guide, chains, draws, progress, grows)
 
 
 def posterior_of(
     model: Model,
     open_ended: bool,
-    method: str,
+    methods: Sequence[str],
     seed: int,
     guide: str | None = None,
     chains: int = 4,
@@ -81,13 +81,19 @@ def posterior_of(
     grows: bool = False,
     found: Searched | None = None,
 ) -> Posterior:
-    """`fit` for a model that is sampled as it is or, if `open_ended`, only stands for its statement."""
+    """`fit` for a model that is sampled as it is or, if `open_ended`, only stands for its statement.
+
+    Each of the `methods` takes over if the one before falls short.
+    """
     rng = np.random.default_rng(seed)
     # Overflow is how a bad candidate shows itself, and BLAS threads only slow down matrices this small.
     with np.errstate(all="ignore"), one_thread(), _progress(progress) as report:
         report("searching", 0, 0)
         settled = settle(model, open_ended, rng, grows, found)
-        leader, *others = parts = Sampler(method, guide, chains, draws, rng, report).average(settled.rivals)
+        for method in methods:
+            leader, *others = parts = Sampler(method, guide, chains, draws, rng, report).average(settled.rivals)
+            if not leader.draws.failure:
+                break
         total = sum(part.draws.stats["lp"].size for part in parts)
         trees = [inference_data(part.density, part.draws, method, rng, total) for part in parts]
         if (filtered := filtered_states([(part.density, part.draws) for part in parts], rng)) is not None:

@@ -32,7 +32,7 @@ def fit_neural(
     *,
     equations: Sequence[str] | None = None,
     reads: Sequence[str] | None = None,
-    method: str = "svi",
+    method: str | None = None,
     seed: int = 0,
     guide: str | None = None,
     draws: int | None = None,
@@ -46,12 +46,13 @@ def fit_neural(
         library: The candidate terms, as for `fit`. g holds only what they cannot express.
         equations: The equations that g may enter. The default is all but the x' = x_t of `time_order=2`.
         reads: The states and inputs that g may depend on. The default is all but the hidden states.
-        method: How the weights and the terms are inferred. Use "nuts" where "svi" says that it is too rough.
+        method: How the weights and the terms are inferred. By default "svi", and "nuts" if that is too rough.
         **statements: The keywords of `Model`. A `prior` must be a `SpikeSlab`.
 
     The other arguments are those of `fit`.
     """
-    check_sampling(method, guide, seed, 4, draws)
+    methods = ["svi", "nuts"] if method is None else [method]
+    check_sampling(methods[0], guide, seed, 4, draws)
     _check(data, statements)
     model = Model(data, library, **statements | {"varying": False})
     gated, layer = _network_for(model, equations, reads)
@@ -59,11 +60,11 @@ def fit_neural(
         found = searched(model, open_ended=True)
         screening = screen(model, found, layer, gated)
     chances, run = screening.chances(), partial(posterior_of, open_ended=True, seed=seed, progress=progress)
-    in_full = partial(run, method=method, guide=guide, draws=draws)
+    in_full = partial(run, methods=methods, guide=guide, draws=draws)
     with ignoring(ConvergenceWarning):  # Only the fit that is kept should warn.
         if chances[0] < _SURELY_SHUT:
-            alone = run(model, method="gaussian", found=found)
-            kept = in_full(screening.open_model(beside=alone.model))
+            alone = run(model, methods=["gaussian"], found=found)
+            kept = in_full(screening.open_model())
             chances = screening.chances(kept.idata.attrs["log_evidence"] - alone.idata.attrs["log_evidence"])
         if chances[0] >= 0.5:
             kept = alone = in_full(model, found=found)

@@ -58,14 +58,13 @@ class Screening(NamedTuple):
     def best_open(self) -> Pattern:
         return max(self.patterns[1:], key=lambda pattern: pattern.evidence + pattern.log_weight)
 
-    def open_model(self, beside: Model) -> Model:
+    def open_model(self) -> Model:
         """The library plus g, for the best pattern that has an open gate.
 
-        g can only leave less unexplained, so it is spared the kinds of error that the library alone, fitted `beside`
-        it, does without. Each would cost a filter over all the weights.
+        It is spared the kinds of error that the whole network does without. Each would cost a filter over all weights.
         """
         statement = self.model.statement
-        if not (beside.process_noise or beside.choices.correlated):
+        if not (self.model.process_noise or self.model.choices.correlated):
             statement = replace(statement, process_noise="off", noise_correlation="off")
         groups = [Units([equation], gate.sd) for equation, gate in self.best_open.gates.items()]
         return with_network(self.model._copy(statement=statement), self.layer, self.visits, groups)

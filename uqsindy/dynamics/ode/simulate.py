@@ -58,7 +58,7 @@ def simulate(
         parameters: (draw, parameter), the unknowns inside the terms.
         forcing: The inputs and the doses. The state at a dose's time is the one before the dose.
         process_noise: (draw, state), the q of dx = f dt + q dW.
-        log_states: For each state, whether the process noise acts on its logarithm.
+        log_states: For each state, whether the process noise acts on its logarithm. It then stops at zero.
         seed: For the process noise.
         rtol: The relative error allowed in one step.
         max_steps: A draw that would need more steps to pass the next few hundred times is given up.
@@ -77,7 +77,7 @@ def simulate(
     inner = basis.parameter_guess if parameters is None else parameters
     systems = Systems(basis, xi, _per_draw(inner, len(xi), len(basis.parameters)))
     noise = _per_draw(process_noise, *x0.shape) if np.any(process_noise) else 0 * x0 if basis.noise_terms else None
-    on_log = _per_draw(False if log_states is None else log_states, *x0.shape) > 0
+    on_log = _per_draw(False if log_states is None or not np.any(process_noise) else log_states, *x0.shape) > 0
 
     if not (transition := transition or transition_of(basis)).is_ode and len(xi):
         context = forcing or Forcing(), noise, on_log[0], x0 if visited is None else visited
@@ -126,7 +126,7 @@ class _March:
     ) -> None:
         self.systems, self.x0, self.origin, self.direction = systems, x0, origin, direction
         self.noise, self.log_states, self.max_steps, self.implicit = noise, log_states, max_steps, implicit
-        self.positive = np.broadcast_to(np.isin(systems.basis.states, systems.basis.positive), x0.shape)
+        self.positive = np.isin(systems.basis.states, systems.basis.positive) | log_states & (x0 >= 0)
         self.rtol = rtol if noise is None else max(rtol, 1e-5)  # the noise swamps finer errors
         self.stiff, self.exhausted = np.zeros((2, len(x0)), dtype=bool)
 

@@ -51,8 +51,9 @@ class Steps:
         self._positions = positions = density.positions
         self._own = positions.local if positions.local.size else np.zeros((1, 0), int)
         places = self._mapped(guide.theta, back=True)[0]
-        self._guide = places[np.isfinite(places).all(axis=1)]
-        self._fit_metric()
+        finite = np.isfinite(places).all(axis=1)
+        self._guide = places[finite]
+        self._fit_metric(guide.present[finite])
         switched = positions.switched
         self._optional = switched[positions.slab_prior.probability < 1] if len(switched) else switched
         if pooling is not None:
@@ -66,28 +67,34 @@ class Steps:
         """θ for places in the kernel's coordinates, or the way `back`, and the log determinant."""
         return (places, 0.0) if self._pooling is None else self._pooling.of_whole(places, self._own, back)
 
-    def _fit_metric(self) -> None:
+    def _fit_metric(self, present: np.ndarray) -> None:
         """The shared unknowns' precisions, the mean first, with each run's own summed out; and how those follow."""
         shared, size = self._positions.shared, self._positions.size
         probes = int(np.clip(_PROBING / self._density.draw_cost / shared, _FEWEST_PROBES, _MOST_PROBES))
-        information = self._information(self._rng.permutation(self._guide)[:probes])
+        chosen = self._rng.permutation(len(present))[:probes]
+        information = self._information(self._guide[chosen], present[chosen])
         information = np.concatenate([information.mean(axis=0, keepdims=True), information])
         information += (1e-6 + 1e-11 * information) * np.eye(information.shape[-1])
         frames = np.linalg.inv(np.linalg.cholesky(information[..., shared:, shared:])).mT
         follow = -frames @ frames.mT @ information[..., shared:, :shared]
-        self._precisions = (information[..., :shared, :shared] + information[..., :shared, shared:] @ follow).sum(
-            axis=1
-        )
+        summed_out = information[..., :shared, :shared] + information[..., :shared, shared:] @ follow
+        self._precisions = _definite(summed_out.sum(axis=1))
         self._own_frame, self._carry = frames[0], np.eye(shared, size)
         self._carry[:, self._own] = follow[0].transpose(2, 0, 1)
 
-    def _information(self, places: np.ndarray) -> np.ndarray:
+    def _information(self, places: np.ndarray, present: np.ndarray) -> np.ndarray:
         """(place, run, unknown, unknown), with the prior's part, for the shared unknowns and then a run's own."""
         positions, data, own = self._positions, self._density.data, self._own
         nudged: list[Any] = [[], *range(positions.shared), *own.T]
         nudges = np.array([np.isin(np.arange(positions.size), at) * positions.step for at in nudged])
         theta = self._mapped(places[:, None] + nudges)[0]
-        outputs = self._density.outputs(theta.reshape(-1, positions.size), 1, "loc", "sd")
+        # An absent term is switched on for its own nudge alone, and then without the runs' deviations from it.
+        acting, switches = theta.copy(), (present[:, None] | (nudges > 0))[..., positions.switched]
+        if (variation := self._density.space.unknowns.variation) is not None:
+            varying = positions.dynamic[variation.position]
+            acting[..., own[:, : len(varying)]] *= present[:, None, None, varying]
+        count = len(places) * len(nudges)
+        outputs = self._density.outputs(acting.reshape(count, -1), switches.reshape(count, -1), "loc", "sd")
         loc, sd = (each.reshape(*theta.shape[:2], *each.shape[1:]) for each in outputs)
 
         def slopes(values: np.ndarray, weight: Any = 1.0) -> np.ndarray:
@@ -204,3 +211,10 @@ class Steps:
             heights = np.where(accepted, tried, heights)
         # The heights took each prior for a standard normal. One more test makes up for any that is not.
         return self._try(points, places, points.present, (before - heights).sum(axis=1))
+
+
+def _definite(precisions: np.ndarray) -> np.ndarray:
+    """The same matrices, but for any direction that rounding has left with next to no precision, or less."""
+    scale = np.sqrt(np.maximum(np.diagonal(precisions, 0, 1, 2), 1e-6))[..., None]
+    sizes, axes = np.linalg.eigh(precisions / scale / scale.mT)
+    return (scale * axes * np.maximum(sizes, 1e-11)[:, None]) @ (scale * axes).mT

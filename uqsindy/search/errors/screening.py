@@ -17,6 +17,7 @@ from .noise_fit import NoiseFit
 
 # A rival that trails by this many nats is not worth more work.
 _REACH = 6.0
+_NEGLIGIBLE = -4.0  # Log odds at which a rival is not sampled.
 _PLAIN = "normal", "lognormal"
 _MOST_SWEEPS = 6
 # Process noise starts from at least this share of the measurement noise in a row, where its evidence has a slope.
@@ -51,7 +52,7 @@ def screen(
     simplest = rivals.add(_first_fit(shooting, closed, loosest, own[0]), log_share)
     if _is_noiseless(shooting, closed, loosest):  # Nothing is left to tell error models apart.
         return [simplest]
-    for error_model in own[1:]:
+    for error_model in [] if _is_plainly_white(simplest.fit, closed, loosest) else own[1:]:
         rivals.add(_first_fit(shooting, closed, loosest, error_model), log_share)
 
     # The other families are tried with each kind of error that is within reach, or that they might bring there.
@@ -122,6 +123,26 @@ def _is_noiseless(shooting: Shooting, closed: Stage, loosest: Stage) -> bool:
     noise = np.median(shooting.noise_sd(closed.estimates[0].path, closed.level.sigma), axis=0)
     slight = (noise < 10 * shooting.noise.least_sigma * shooting.spread).all()
     return bool(slight) and closed.evidence > loosest.evidence - closed.estimates[0].path.size / 2
+
+
+def _is_plainly_white(fit: NoiseFit, closed: Stage, loosest: Stage) -> bool:
+    """Whether a long record's residuals leave lasting errors of any kind too little to gain to pay for their scales.
+
+    Such errors would inflate the sums over blocks of some length, and the likelihood ratio of that is their gain.
+    """
+    if any(fit.error_model.kind) or loosest.evidence > closed.evidence + _REACH:
+        return False
+    shooting, (level, (best, *_)) = fit.shooting, fit.stage
+    residuals = shooting.smoother(level, best.path, robust=False).residuals(best.path, best.by_run)
+    log_odds = 0.0
+    for column, seen in zip(residuals.T, shooting.data.measured.T, strict=True):
+        sums, gain = column[seen] / rms(column[seen]), 0.0
+        while len(sums) > 1:
+            sums = (sums[:-1:2] + sums[1::2]) / np.sqrt(2)
+            excess = max(np.mean(sums**2), 1)
+            gain = max(gain, len(sums) * (excess - 1 - np.log(excess)) / 2)
+        log_odds += gain - (np.log(seen.sum()) / 2 - 1)
+    return bool(log_odds < _NEGLIGIBLE)
 
 
 def _in_family(source: NoiseFit, noise: str) -> tuple[NoiseFit, float]:
