@@ -7,6 +7,7 @@ from scipy.integrate import solve_ivp
 from support import assert_recovers, assert_within_mc_error, found, says
 
 import uqsindy as uq
+from uqsindy.inference.settle import searched
 from uqsindy.model.error_models import prior_probabilities
 
 T = np.linspace(0, 4, 30)
@@ -154,3 +155,14 @@ def test_a_running_total_is_refused():
     total = rng.negative_binomial(3, 3 / (3 + 10 * np.exp(0.22 * weeks))).cumsum()
     posterior = uq.fit(uq.Data(total, weeks), uq.Polynomial(2), noise="lognormal", method="gaussian")
     assert says(posterior, "running total") and not posterior.reliable
+
+
+@pytest.mark.parametrize(("drift", "kinds"), [(0, 1), (0.3, 3)])
+def test_a_long_record_is_spared_rival_error_models_only_if_it_is_white(drift, kinds):
+    t, rng = np.linspace(0, 20, 2000), np.random.default_rng(0)
+    noise = rng.standard_normal((len(t), 3)) + drift * np.sin(0.7 * t[:, None] + [0, 1, 2])
+    clean = np.column_stack([np.cos(2 * t), np.sin(2 * t), np.exp(-0.2 * t)])
+    with np.errstate(all="ignore"):
+        found = searched(uq.Model(uq.Data(clean + 0.02 * noise, t), uq.Polynomial(1), noise="normal"), True)
+    assert len({each.error_model.kind for each in found.screened}) == kinds
+    assert any(found.screened[0].error_model.kind) == bool(drift)

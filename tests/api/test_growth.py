@@ -163,3 +163,13 @@ def test_low_powers_and_stated_equations_can_be_mended_too():
     with np.errstate(all="ignore"):
         assert "ask for x**2 in x'," in mending_terms(*searches(data, uq.Polynomial(1)))
         assert mending_terms(*searches(data, uq.Polynomial(2))) == ""
+
+
+def test_a_slight_remainder_on_a_precise_record_grows_nothing():
+    """A ripple of 0.3% of the force, which no offered form matches, stands for a real pendulum's flaws."""
+
+    def rate(_, x, v):
+        return [v, -4 * np.sin(x) - 0.05 * v + 0.012 * np.sin(5 * x) + 0.012 * np.sin(3 * v)]
+
+    grown = growth(runs(rate, [[2.5, 0]], np.linspace(0, 60, 600), level=1e-4))
+    assert list(grown.model.basis.grown) == ["sin(x)"]

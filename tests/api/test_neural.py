@@ -161,3 +161,12 @@ def test_states_must_be_given_in_full(pendulum):
         pendulum.draws({"x": [0.0]})
     with pytest.raises(uq.DataError, match="one column for each"):
         pendulum.band(np.zeros((4, 3)))
+
+
+def test_nuts_takes_over_where_the_variational_fit_is_too_rough(monkeypatch):
+    monkeypatch.setattr("uqsindy.inference.importance._WORST_PARETO_K", -np.inf)
+    monkeypatch.setattr("uqsindy.inference.importance._LARGEST_SHARE", 0)
+    t = np.linspace(0, 6, 30)
+    data = uq.Data(2 * np.exp(-t / 2) + np.random.default_rng(0).normal(0, 0.02, 30), t)
+    fit = uq.fit_neural(data, uq.Polynomial(1), noise="normal", process_noise=0)
+    assert fit.reliable and fit.idata.attrs["method"] == "nuts"

@@ -141,3 +141,10 @@ def test_dates_count_from_the_datas_origin(from_draws):
     posterior = from_draws(uq.Model(data, noise="normal"), {("x", "x"): -0.5})
     median = posterior.predict(pd.to_datetime(["2024-02-27", "2024-03-06"])).median
     np.testing.assert_allclose(median.squeeze(), np.exp([-1, -5]), rtol=1e-5)
+
+
+def test_a_state_with_kicks_on_the_log_scale_stops_at_zero(from_draws):
+    t = np.linspace(0, 4, 9)
+    model = uq.Model(uq.Data(6 - t, t), uq.Polynomial(1), noise="lognormal", process_noise="infer")
+    paths = from_draws(model, {("x", "1"): -1}, x0=6.0, x_end=2.0, process_noise=0.1, count=200).predict([5, 12]).draws
+    assert paths[:, 0].min() > 0 and (paths[:, 1] == 0).all()

@@ -68,10 +68,10 @@ class Seeds:
         if not atlas.supports:
             return False
         mode = atlas.best.mode
-        sigma = atlas.density.space.unknowns.values(mode.theta, mode.switches).sigma
         (loc, sd), data = atlas.density.outputs(mode.theta[None], mode.switches, "loc", "sd"), atlas.density.data
         misses = np.median(np.abs(data.residuals(loc[0], sd[0]))[data.measured])
-        return bool((sigma <= 1.5 * self._stage.level.sigma).all() and (misses < 1.5 or misses < self._misses()))
+        excess = np.nanmedian(np.where(data.measured, sd[0] / data.sd(np, loc[0], self._stage.level.sigma), np.nan), 0)
+        return bool((excess <= 1.5).all() and (misses < 1.5 or misses < self._misses()))
 
     def _misses(self) -> float:
         level, (best, *_) = self._stage

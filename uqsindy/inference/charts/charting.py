@@ -140,7 +140,10 @@ def build_chart(density: Density, mode: Mode, linear: Linearisation | None) -> C
         if _has_funnel(positions):  # That pinches the starts.
             by_log_sd[density.model.grid.opens] = 0
         if not positions.has_noise_law:  # There the kicks give way, and the rows' variance stays as it is.
-            stretch[:, :scales] += _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
+            growth = _project(density, linear, (rows[0] ** 2, rows[1] ** 2), by_log_sd)
+            if linear.local_growth is not None and not _has_funnel(positions):
+                growth[shared:] = linear.local_growth @ frame[positions.prior_scales : scales, :scales]
+            stretch[:, :scales] += growth
 
     log_det = np.linalg.slogdet(frame)[1] + np.linalg.slogdet(mode.local.frame)[1].sum()
     local = mode.theta[positions.local].ravel(), slope, mode.local.frame, np.argsort(positions.local.ravel())

@@ -1,5 +1,6 @@
 """The likelihood near one θ as a least-squares problem, from central differences of the model's predictions."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from .pooling import Pooling, value_slopes
 
 # A growth so slight that the drag is linear in a scale's θ.
 _LINEAR = 1e-6
+_SCALE_NUDGE, _FAINT = 0.01, 0.1
 
 
 class Local(NamedTuple):
@@ -141,7 +143,8 @@ class Linearisation:
         """A least-squares system for all the scales once the locations have moved, which allows for their fit."""
         data, scales = self._density.data, self._density.positions.scales
         scores = data.scores(self.residuals_after(move))
-        leverage = sum((part**2).sum(axis=-1) for part in self.whitened(frame))
+        shared_rows, local_rows = self.whitened(frame)
+        leverage = (shared_rows**2).sum(axis=-1) + (local_rows**2).sum(axis=-1) * (self.local_growth is None)
         if self._by_log_sd is not None:
             leverage = leverage - scores.sd_information * (self._by_log_sd @ move[self.columns])
         spread = _whitened(self.scale_by_log_sd, scores.by_log_sd + leverage, scores.sd_information)
@@ -152,11 +155,27 @@ class Linearisation:
             sizes, axes = np.linalg.eigh(known[:, :-1] - shared.T @ shared)
             sizes = np.sqrt(np.maximum(sizes, 1e-12))
             root = with_target((axes * sizes).T, known[:, -1] @ axes / sizes)
+        if self.local_growth is not None:  # Rows that add a slope, and next to no curvature.
+            root = np.vstack([root, with_target(_FAINT * np.eye(len(root)), self.local_growth.sum(axis=0) / _FAINT)])
         root[:, -1] += root[:, :-1] @ self.theta[self._scales]
         system = np.hstack([np.zeros((len(root), len(scales) - len(self._scales))), root])
         if (pooling := self.local.pooling) is None:
             return system
         return np.vstack([system, pooling.spread_system()[:, np.append(scales, -1)]])
+
+    @cached_property
+    def local_growth(self) -> np.ndarray | None:
+        """(local axis, noise scale): how each run's own axes widen with the scales, in logs, under correlated noise.
+
+        Such noise hides a slow effect more than a quick one, so the readings' sds do not show this.
+        """
+        if not (self.local_rows.size and self._density.model.choices.correlated):
+            return None
+        narrow, growth = np.linalg.inv(self.local.frame), np.zeros((self.local.step.size, len(self._scales)))
+        for i, nudge in enumerate(_SCALE_NUDGE * np.eye(len(self.theta))[self._scales]):
+            if (other := Linearisation(self._density, self.theta + nudge, self.columns)).finite:
+                growth[:, i] = np.log(np.linalg.norm(narrow @ other.local.frame, axis=2)).ravel() / _SCALE_NUDGE
+        return growth
 
     def _coupling(self, frame: np.ndarray) -> np.ndarray:
         """The Fisher information (axis of `frame`, noise scale) that the columns and the scales share."""

@@ -152,7 +152,7 @@ class Unknowns(Module):
         population = variation.from_inner(shared.parameters) + self.coefficients.free(xp, values) @ variation.reader.T
         run_sd = variation.spread(xp, values["run_spread"])
         if "switches" in values:  # An absent term is absent from every run.
-            run_sd = run_sd * (1 - (1 - values["switches"]) @ variation.switched.T)
+            run_sd = run_sd * (1 - (np.ones(variation.switched.shape[1]) - values["switches"]) @ variation.switched.T)
         by_run = variation.moved(xp, population[..., None, :], run_sd[..., None, :] * values["run_deviation"])
         return shared._replace(population=population, run_sd=run_sd, run_values=by_run)
 
