@@ -351,13 +351,13 @@ def _by_name(inputs: Any, runs: int) -> dict[str, Any]:
     """The inputs as one mapping, also where each run has its own."""
     if isinstance(inputs, Mapping | None):
         return dict(inputs or {})
-    each = list(inputs) if isinstance(inputs, list | tuple) and len(inputs) == runs else [None]
-    if not all(isinstance(own, Mapping) and set(own) == set(each[0]) for own in each):
+    by_run = isinstance(inputs, list | tuple) and len(inputs) == runs
+    if not (by_run and all(isinstance(own, Mapping) and set(own) == set(inputs[0]) for own in inputs)):
         raise DataError(
             'inputs must map each name to its samples, as in inputs={"u": u}. With several runs, write '
             'inputs={"u": [first, second]}, or give a list of such mappings with the same names.'
         )
-    return {name: [own[name] for own in each] for name in each[0]} if runs > 1 else dict(each[0])
+    return {name: [own[name] for own in inputs] for name in inputs[0]} if runs > 1 else dict(inputs[0])
 
 
 def _errors_by_run(errors: Any, count: int, several: bool) -> list[Any]:

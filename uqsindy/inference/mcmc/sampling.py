@@ -118,8 +118,9 @@ def _advice(diagnostics: Diagnostics, draws: int, expected: int, capped: bool) -
         if capped
         else "Leave draws out, so that the fit runs until it converges, or raise it."
     )
+    after = f" after {draws} draws each" if capped else ""
     return (
-        f"The chains have not converged{f' after {draws} draws each' * capped}: R-hat is {rhat:.3f} (at most {WORST_RHAT} is good), "
+        f"The chains have not converged{after}: R-hat is {rhat:.3f} (at most {WORST_RHAT} is good), "
         f"the least effective sample size is {ess:.0f} (at least {LEAST_ESS}), and {divergent:.1%} of steps diverged "
         f"(at most {MOST_DIVERGENT:.0%}). {remedy}"
     )
