@@ -106,7 +106,7 @@ def search(shooting: Shooting, guesses: Sequence[np.ndarray], fits: Sequence[Gue
         level = shooting.with_variation(level, best)
         level = replace(level, sigma=sigma, ratio=level.ratio if falling else _next_ratio(level.ratio))
         level = shooting.with_steps(level, best, 0.1 * np.clip(level.ratio, 0.02, 1), 8 if ratio > 1 else _MOST_STEPS)
-    # Loose defects can lead away from a start that was exact.
+    # Loose defects can lead away from a start that was exact: in a population they absorb what sets the runs apart.
     exact = [_kept_exact(shooting, level, estimate) for estimate in simulated]
     return (
         stages
