@@ -109,7 +109,8 @@ def is_too_sensitive(seeds: Seeds, atlas: Atlas) -> bool:
         return False
     if not seeds.is_followed_by(atlas):
         return True
-    if _growth(seeds.fit) > _MILD_GROWTH:
+    # Where runs differ, a chart's misfit is mostly their own errors added up, and says little of chaos.
+    if not atlas.density.model.choices.varying and _growth(seeds.fit) > _MILD_GROWTH:
         return atlas.misfit > _SLIGHT_MISFIT
     return atlas.misfit > _BEARABLE_MISFIT and not suits_walkers(atlas)  # Their steps need no good chart.
 
