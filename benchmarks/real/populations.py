@@ -54,14 +54,14 @@ def warfarin(folder):
     return beside(posterior, {"ka": 1.46, "CL": 0.132, "V": 7.96}, [1.08, 0.29, 0.22])
 
 
-def plate(folder, strain="D"):
+def plate(folder, library=None, strain="D"):
     """One replicate of a strain is fitted, and each well's band is held against the other replicate."""
     table = pd.read_csv(folder / "bacteria_plate.csv").query("strain == @strain")
     first, second = (
         uq.Data.from_frame(table[table["replicate"] == k], time="time", run="conc", inputs=["conc"], states=["value"])
         for k in (1, 2)
     )
-    posterior, inside = uq.fit(first), []
+    posterior, inside = uq.fit(first, library), []
     for run in second.runs:
         lower, upper = posterior.predict(run.t, run=run.label).band(0.9, noise=True).values
         inside.append(((lower <= run.x) & (run.x <= upper)).mean())
@@ -69,9 +69,13 @@ def plate(folder, strain="D"):
     return posterior
 
 
+def plate_quadratic(folder):
+    return plate(folder, uq.Polynomial(2))
+
+
 if __name__ == "__main__":
     given = arguments(__doc__, folder=True, only="")
-    for study in (theophylline, elimination, warfarin, plate):
+    for study in (theophylline, elimination, warfarin, plate, plate_quadratic):
         if given.only in study.__name__:
             began = time.process_time()
             posterior = study(given.folder)

@@ -118,6 +118,14 @@ def test_an_absent_species_stays_absent():
     assert not forecast.sel(state="b").any() and abs(forecast.sel(state="a", time=60).median() - 1) < 0.05
 
 
+def test_an_absent_species_is_forecast_to_read_zero(from_draws):
+    t = np.linspace(0, 4, 9)
+    data = uq.Data([np.column_stack([np.exp(-t), share * np.exp(-t)]) for share in (0, 1)], [t] * 2)
+    posterior = from_draws(uq.Model(data, uq.Polynomial(1), noise="normal"), {("x", "x"): -1, ("y", "y"): -1})
+    lacking, holding = (posterior.predict(t, run=run).measurements for run in (0, 1))
+    assert not lacking.sel(state="y").any() and min(lacking[..., 0].std("draw").min(), holding.std("draw").min()) > 0.08
+
+
 def test_process_noise_does_not_stir_an_absent_species():
     """So a run that lacks b has the likelihood of a alone, whatever b would do to it."""
     t = np.linspace(0, 10, 15)

@@ -64,10 +64,10 @@ def prior_decides(fit: FitRecord) -> Iterator[Finding]:
         )
     if bounded := [each for each in unknowns if sum(sides[each.name]) == 1]:
         bounds = [_bound(each, is_lower=sides[each.name][1]) for each in bounded]
+        subject = "These are" if bounds[1:] else f"{_symbol(bounded[0].name)} is"
         yield Finding(
-            f"{listed([each.name for each in bounded])} {'are' if bounds[1:] else 'is'} only bounded on one side: "
-            f"{listed(bounds)}, with 95% probability. The prior decides the other side, so quote the bound and not "
-            "the mean."
+            f"{subject} only bounded on one side: {listed(bounds)}, with 95% probability. The prior decides the "
+            "other side, so quote the bound and not the mean."
         )
 
 
@@ -128,7 +128,7 @@ def _open_sides(unknown: _Unknown) -> tuple[bool, bool]:
 
 def _bound(unknown: _Unknown, is_lower: bool) -> str:
     value = np.quantile(unknown.values[unknown.present], 0.05 if is_lower else 0.95)
-    return f"{unknown.name} {'>' if is_lower else '<'} {value:.3g}"
+    return f"{_symbol(unknown.name)} {'>' if is_lower else '<'} {value:.3g}"
 
 
 def _width(draws: np.ndarray) -> float:

@@ -103,6 +103,8 @@ def measure(
         end = None if run is None else (model.data.runs[run].t[-1] / unit, draws["noise_end"].values[:, run])
         lasting = lasting_noise(draws, t / unit, rng, end)
     noisy[..., :count] = add_noise(model, states[..., :count], draws["sigma"].values[:, :count], rng, lasting)
+    # A species that a run lacks is recorded as exactly zero.
+    noisy *= ~np.isin(model.basis.shown, model.basis.absent) | states.any(axis=1, keepdims=True)
     for name, (low, high) in model.data.limits.items():  # The instrument shows its limit for anything beyond it.
         column = model.data.names.index(name)
         noisy[..., column] = np.clip(

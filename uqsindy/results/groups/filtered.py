@@ -51,4 +51,7 @@ def _draw(density: Density, draws: Draws, count: int, rng: np.random.Generator) 
     columns = model.observation.table(np, states, grid.inputs, grid.t, inner)
     others = states[..., [basis.states.index(name) for name in basis.shown[columns.shape[-1] :]]]
     noisy = add_noise(model, columns, values.sigma, rng, lasting)
-    return np.stack([np.concatenate([each, others], axis=-1) for each in (columns, noisy)])
+    shown = np.stack([np.concatenate([each, others], axis=-1) for each in (columns, noisy)])
+    for name in set(basis.absent) & set(basis.shown):
+        shown[..., grid.absent[:, basis.states.index(name)], basis.shown.index(name)] = 0
+    return shown
