@@ -11,6 +11,7 @@ from .pooling import Pooling, value_slopes
 
 # A growth so slight that the drag is linear in a scale's θ.
 _LINEAR = 1e-6
+# In a scale's prior sds: a step for differences of a frame, and the root of a precision that is negligible.
 _SCALE_NUDGE, _FAINT = 0.01, 0.1
 
 

@@ -104,7 +104,7 @@ def measure(
         lasting = lasting_noise(draws, t / unit, rng, end)
     noisy[..., :count] = add_noise(model, states[..., :count], draws["sigma"].values[:, :count], rng, lasting)
     # A species that a run lacks is recorded as exactly zero.
-    noisy *= ~np.isin(model.basis.shown, model.basis.absent) | states.any(axis=1, keepdims=True)
+    noisy[..., :count] *= ~np.isin(model.data.names, model.basis.absent) | states[..., :count].any(1, keepdims=True)
     for name, (low, high) in model.data.limits.items():  # The instrument shows its limit for anything beyond it.
         column = model.data.names.index(name)
         noisy[..., column] = np.clip(

@@ -11,7 +11,7 @@ from ...model.error_models import ErrorModel
 from ...model.families import FAMILIES
 from ...model.scales import rms
 from ...numerics.algebra import log_sum_exp
-from ..descent import Stage
+from ..descent import CLOSED_RATIO, Stage
 from ..shooting import Shooting
 from .noise_fit import NoiseFit
 
@@ -130,7 +130,8 @@ def _is_plainly_white(fit: NoiseFit, closed: Stage, loosest: Stage) -> bool:
 
     Such errors would inflate the sums over blocks of some length, and the likelihood ratio of that is their gain.
     """
-    if any(fit.error_model.kind) or loosest.evidence > closed.evidence + _REACH:
+    needs_kicks = loosest.evidence > closed.evidence + _REACH or closed.level.ratio.max() > CLOSED_RATIO
+    if any(fit.error_model.kind) or needs_kicks:
         return False
     shooting, (level, (best, *_)) = fit.shooting, fit.stage
     residuals = shooting.smoother(level, best.path, robust=False).residuals(best.path, best.by_run)
