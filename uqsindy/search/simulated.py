@@ -115,7 +115,7 @@ class _Trials:
         # Where noise grows with the signal, the reading's level alone would make falling short of it cheap.
         between = np.sqrt(self._level * (np.abs(loc) + _FLOOR * self._level))
         misses = (readings.linked[nodes] - loc) / noise.sd(np, between, _RELATIVE_NOISE, shooting.data.background)
-        beyond_limit = False if readings.side is None else readings.side[nodes] * misses < 0
+        beyond_limit = np.False_ if readings.side is None else readings.side[nodes] * misses < 0
         return np.where(readings.measured[nodes] & ~beyond_limit, misses, 0)
 
     def variances(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
