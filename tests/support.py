@@ -4,6 +4,14 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.integrate import solve_ivp
 
+from uqsindy.inference.settle import settle
+
+
+def first_atlas(model):
+    """The charts that the search leaves for a model as it stands."""
+    with np.errstate(all="ignore"):
+        return settle(model, False, np.random.default_rng(0)).rivals[0].atlas
+
 
 def solve(rate, start, t, method="DOP853"):
     return solve_ivp(lambda t, x: rate(t, *x), (t[0], t[-1]), start, method, t, rtol=1e-10, atol=1e-12).y.T

@@ -3,17 +3,12 @@
 import numpy as np
 import numpyro.distributions as dist
 from scipy import optimize, signal, stats
+from support import first_atlas
 
 import uqsindy as uq
 from uqsindy.inference.mcmc.steps import Points, Steps
-from uqsindy.inference.settle import settle
 
 T = np.linspace(0, 4, 20)
-
-
-def atlas_of(model):
-    with np.errstate(all="ignore"):
-        return settle(model, False, np.random.default_rng(0)).rivals[0].atlas
 
 
 def test_the_charts_of_correlated_noise_allow_for_what_the_starts_absorb():
@@ -22,7 +17,7 @@ def test_the_charts_of_correlated_noise_allow_for_what_the_starts_absorb():
     noise = 0.1 * signal.lfilter([np.sqrt(1 - 0.95**2)], [1, -0.95], kicks)[:, 200:]
     data, options = uq.Data(list((T + noise)[..., None]), [T] * 30), {"noise": "normal", "x0_prior": dist.Normal(0, 3)}
     model = uq.Model(data, known=uq.Known(equations={"x": "1"}), noise_correlation="infer", **options)
-    atlas = atlas_of(model)
+    atlas = first_atlas(model)
     mode, scales = atlas.best.mode, atlas.positions.scales
 
     def log_marginal(raw):
@@ -39,7 +34,7 @@ def test_the_deviations_of_an_absent_term_do_not_shape_the_steps():
     rng = np.random.default_rng(0)
     runs = [start * np.exp(-rate * T) + rng.normal(0, 0.02, 20) for start, rate in ((1, 0.4), (2, 0.5), (3, 0.7))]
     data, varying = uq.Data([x[:, None] for x in runs], [T] * 3), ["x': x", "x': x**2"]
-    atlas = atlas_of(uq.Model(data, uq.Polynomial(2), noise="normal", varying=varying))
+    atlas = first_atlas(uq.Model(data, uq.Polynomial(2), noise="normal", varying=varying))
     positions, mode = atlas.positions, atlas.best.mode
     present = np.tile(positions.present(mode.switches), (8, 1))
     assert not present[0, positions.switched[-1]]

@@ -15,14 +15,13 @@ from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal, special, stats
-from support import assert_within_mc_error
+from support import assert_within_mc_error, first_atlas
 
 import uqsindy as uq
 from uqsindy.inference.mcmc import chains, sampling
 from uqsindy.inference.mcmc.chain import Chain
 from uqsindy.inference.mcmc.diagnostics import Diagnostics
 from uqsindy.inference.mcmc.walkers import Walkers
-from uqsindy.inference.settle import settle
 
 RUNS, NOISE, T = 24, 0.5, np.linspace(0, 3, 5)
 INTEGRALS = {
@@ -67,7 +66,7 @@ def whole():
         varying=False,
     )
     with np.errstate(all="ignore"):
-        atlas = settle(model, False, np.random.default_rng(0)).rivals[0].atlas
+        atlas = first_atlas(model)
         atlas.explore()
     assert atlas.positions.size == 30 and atlas.positions.local.size == RUNS
     assert list(model.basis.names) == list(INTEGRALS)

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import measure
+from support import first_atlas, measure
 
 import uqsindy as uq
 from uqsindy.inference.charts.pieces import halves
 from uqsindy.inference.charts.proposals import Proposal
-from uqsindy.inference.settle import settle
 from uqsindy.model.priors.switches import SwitchPrior
 from uqsindy.search.subsets import LinearEvidence
 
@@ -45,8 +44,7 @@ def atlas():
     ]
     known = uq.Known(signs={"1": "+"})
     model = uq.Model(uq.Data(runs, [t] * 14), prior=uq.Laplace(), known=known, noise="normal", process_noise=0)
-    with np.errstate(all="ignore"):
-        return settle(model, False, np.random.default_rng(0)).rivals[0].atlas
+    return first_atlas(model)
 
 
 def test_a_charts_weight_is_its_jacobian_times_its_windows(atlas):

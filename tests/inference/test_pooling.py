@@ -4,12 +4,11 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import special, stats
-from support import assert_within_mc_error
+from support import assert_within_mc_error, first_atlas
 
 import uqsindy as uq
 from uqsindy.inference.charts.inverse import invert
 from uqsindy.inference.mcmc.walkers import Walkers
-from uqsindy.inference.settle import settle
 
 RUNS, NOISE, T = 5, 0.3, np.linspace(0, 3, 6)
 RNG = np.random.default_rng(0)
@@ -26,8 +25,7 @@ def atlas():
         process_noise=0,
         varying=["a"],
     )
-    with np.errstate(all="ignore"):
-        return settle(model, False, np.random.default_rng(0)).rivals[0].atlas
+    return first_atlas(model)
 
 
 def assert_exact(atlas, record):

@@ -10,14 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
-from support import assert_within_mc_error
+from support import assert_within_mc_error, first_atlas
 
 import uqsindy as uq
 from uqsindy.inference.charts.inverse import Weigher, invert
 from uqsindy.inference.importance import weighted_draws
 from uqsindy.inference.mcmc.steps import Steps
 from uqsindy.inference.mcmc.walkers import Walkers
-from uqsindy.inference.settle import settle
 
 NOISE, T = 0.2, np.linspace(0, 3, 16)
 INTEGRALS = {"1": T, "t": T**2 / 2, "sin(t)": 1 - np.cos(T), "cos(t)": np.sin(T), "sin(2*t)": (1 - np.cos(2 * T)) / 2}
@@ -41,7 +40,7 @@ def within(support, signed):
 
 def atlas_of(model):
     with np.errstate(all="ignore"):
-        atlas = settle(model, False, np.random.default_rng(0)).rivals[0].atlas
+        atlas = first_atlas(model)
         atlas.explore()
         atlas.refine(10)
     return atlas

@@ -74,9 +74,7 @@ class Seeds:
         return bool((excess <= 1.5).all() and (misses < 1.5 or misses < self._misses()))
 
     def _misses(self) -> float:
-        level, (best, *_) = self._stage
-        residuals = self.fit.shooting.smoother(level, best.path, robust=False).residuals(best.path, best.by_run)
-        return float(1.5 * np.median(np.abs(residuals)[self.fit.shooting.data.measured]))
+        return float(1.5 * np.median(np.abs(self.fit.residuals)[self.fit.shooting.data.measured]))
 
 
 def run_values(model: Model, dynamic: np.ndarray) -> np.ndarray:

@@ -173,8 +173,10 @@ class Linearisation:
         if not (self.local_rows.size and self._density.model.choices.correlated):
             return None
         narrow, growth = np.linalg.inv(self.local.frame), np.zeros((self.local.step.size, len(self._scales)))
-        for i, nudge in enumerate(_SCALE_NUDGE * np.eye(len(self.theta))[self._scales]):
-            if (other := Linearisation(self._density, self.theta + nudge, self.columns)).finite:
+        for i, scale in enumerate(self._scales):
+            nudged = self.theta.copy()
+            nudged[scale] += _SCALE_NUDGE
+            if (other := Linearisation(self._density, nudged, self.columns)).finite:
                 growth[:, i] = np.log(np.linalg.norm(narrow @ other.local.frame, axis=2)).ravel() / _SCALE_NUDGE
         return growth
 

@@ -65,6 +65,12 @@ class NoiseFit:
             level = replace(level, ratio=np.maximum(ratio, CLOSED_RATIO))
         return Stage(level, estimates)
 
+    @property
+    def residuals(self) -> np.ndarray:
+        """(node, column): how far the readings lie from the best fit's states, in sds of the noise."""
+        level, (best, *_) = self.stage
+        return self.shooting.smoother(level, best.path, robust=False).residuals(best.path, best.by_run)
+
     def _closed(self, values: Any) -> Level:
         return replace(self._level, sigma=values.sigma, ratio=np.full(len(self._level.ratio), CLOSED_RATIO))
 

@@ -52,8 +52,9 @@ def screen(
     simplest = rivals.add(_first_fit(shooting, closed, loosest, own[0]), log_share)
     if _is_noiseless(shooting, closed, loosest):  # Nothing is left to tell error models apart.
         return [simplest]
-    for error_model in [] if _is_plainly_white(simplest.fit, closed, loosest) else own[1:]:
-        rivals.add(_first_fit(shooting, closed, loosest, error_model), log_share)
+    if own[1:] and not _is_plainly_white(simplest.fit, closed, loosest):
+        for error_model in own[1:]:
+            rivals.add(_first_fit(shooting, closed, loosest, error_model), log_share)
 
     # The other families are tried with each kind of error that is within reach, or that they might bring there.
     by_kind = {each.error_model.kind: each for each in rivals.ranked()}
@@ -133,10 +134,8 @@ def _is_plainly_white(fit: NoiseFit, closed: Stage, loosest: Stage) -> bool:
     needs_kicks = loosest.evidence > closed.evidence + _REACH or closed.level.ratio.max() > CLOSED_RATIO
     if any(fit.error_model.kind) or needs_kicks:
         return False
-    shooting, (level, (best, *_)) = fit.shooting, fit.stage
-    residuals = shooting.smoother(level, best.path, robust=False).residuals(best.path, best.by_run)
     log_odds = 0.0
-    for column, seen in zip(residuals.T, shooting.data.measured.T, strict=True):
+    for column, seen in zip(fit.residuals.T, fit.shooting.data.measured.T, strict=True):
         sums, gain = column[seen] / rms(column[seen]), 0.0
         while len(sums) > 1:
             sums = (sums[:-1:2] + sums[1::2]) / np.sqrt(2)

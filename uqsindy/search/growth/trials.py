@@ -204,8 +204,9 @@ class Trials:
         effects = arrival.by_unknowns(np.flatnonzero(linear)) / np.maximum(moves, 1e-9 * self.shooting.spread)[:, None]
         effects = np.nan_to_num(effects, posinf=0, neginf=0).reshape(path.size, -1) * theta[linear]
         # A row of the pseudo-inverse is as long as one over what its term does that the others cannot.
-        linear[linear] = np.linalg.norm(np.linalg.pinv(effects), axis=1) * _SLIGHT * np.sqrt(len(path)) < 1
-        return sum(not linear[coefficients].any() for *_, coefficients in parts)
+        matters = np.zeros_like(linear)
+        matters[linear] = np.linalg.norm(np.linalg.pinv(effects), axis=1) * _SLIGHT * np.sqrt(len(path)) < 1
+        return sum(not matters[coefficients].any() for *_, coefficients in parts)
 
     def log_neighbours(self, trial: Trial) -> float:
         """The log of the evidence for the best sets of the same terms, as a multiple of this trial's own."""
